@@ -1,0 +1,1 @@
+"""Warpsmith evolves GPU kernels."""
