@@ -1,0 +1,1 @@
+"""Problems: what a kernel must compute, and on which inputs."""
