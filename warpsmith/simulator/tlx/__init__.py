@@ -1,0 +1,6 @@
+"""TLX's operations, by name: they serve both of its distributions, whose builtins are never called."""
+
+from warpsmith.simulator.tlx.registry import christen, name_of, operation
+from warpsmith.simulator.tlx.tasks import TaskBody, finish, specialize
+
+__all__ = ["TaskBody", "christen", "finish", "name_of", "operation", "specialize"]

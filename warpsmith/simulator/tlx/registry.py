@@ -1,0 +1,65 @@
+"""Maps TLX's builtins to their simulations, and gives allocations the names of their variables."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from triton.language import core
+
+from warpsmith.simulator.faults import Unsupported
+
+Operation = TypeVar("Operation", bound=Callable[..., Any])
+
+_PACKAGES = ("utlx_plugin", "triton.language.extra.tlx")
+# These run as they are: they look at types only, or are the plug-in's wrappers of Triton's own builtins.
+_UNCHANGED = {"dtype_of", "size_of", "get_fp8_format_name", "extern_elementwise", "inline_asm_elementwise"}
+_OPERATIONS: dict[str, Callable[..., Any]] = {}
+
+
+def simulates(fn: Operation) -> Operation:
+    """Registers `fn(semantic, ...)` for the builtin of its name. Constexprs arrive unwrapped."""
+    _OPERATIONS[fn.__name__] = fn
+    return fn
+
+
+def name_of(fn: Any) -> str | None:
+    """The name of a function or class of TLX."""
+    return fn.__name__ if (getattr(fn, "__module__", None) or "").startswith(_PACKAGES) else None
+
+
+def operation(fn: Any) -> Callable[..., Any] | None:
+    name = name_of(fn)
+    if name is None or name in _UNCHANGED:
+        return None
+    if name not in _OPERATIONS and core.is_builtin(fn):
+        raise Unsupported(f"tlx.{name}")
+    return _OPERATIONS.get(name)
+
+
+@dataclass(eq=False)
+class Label:
+    """The name of an allocation: that of the first variable it is assigned to."""
+
+    line: int
+    name: str | None = None
+
+    def __str__(self) -> str:
+        return self.name or f"the allocation of line {self.line}"
+
+
+class Handle(core.base_value):
+    """A value of TLX that holds no tensor."""
+
+    label: Label
+
+    @property
+    def type(self) -> Any:
+        return self
+
+    def _flatten_ir(self, handles: list[Any]) -> None:
+        handles.append(str(self))
+
+
+def christen(value: Any, name: str) -> None:
+    if isinstance(value, Handle) and value.label.name is None:
+        value.label.name = name
