@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from greenlet import getcurrent, greenlet
 
-from warpsmith.simulator.faults import Fault, Trap, Unsupported
+from warpsmith.simulator.faults import Fault, Trap, Unsupported, Verdict
 
 Clock = dict[Hashable, int]
 Triple = tuple[int, int, int]
@@ -46,15 +46,20 @@ class Event:
     def __str__(self) -> str:
         return f"{self.operation} ({self.task.name}, line {self.line})"
 
+    def fault(self, verdict: Verdict, predicate: str) -> Fault:
+        return Fault(verdict, f"in {self.task.program}, {self.task.name}, line {self.line}, {predicate}")
+
 
 class Stream:
     """Groups of asynchronous work that complete in the order of their issue."""
 
     def __init__(self) -> None:
         self.committed = 0
+        self.finished = 0  # as far as its own task has waited
 
     def wait(self, clock: Clock, pending: int) -> None:
-        join(clock, {self: self.committed - pending})
+        self.finished = max(self.finished, self.committed - pending)
+        join(clock, {self: self.finished})
 
 
 @dataclass(eq=False)
@@ -81,6 +86,7 @@ class Program:
     warps: int
     partitions: int = 0  # the tasks beside the default one
     must_finish: list[Event] = field(default_factory=list)  # copies that use its shared memory
+    fences: list[tuple[Event, Clock]] = field(default_factory=list)  # each with what it came after
 
     def __str__(self) -> str:
         x, y, z = self.index
@@ -116,6 +122,9 @@ class Task:
         if stream is None:
             return Event(self, self.clock[self], self, self.line, operation)
         return Event(stream, stream.committed + 1, self, self.line, operation)
+
+    def race(self, predicate: str) -> Fault:
+        return self.event("").fault("race", predicate)
 
     def release(self) -> Clock:
         """What another task learns by synchronizing with this one now."""
@@ -204,7 +213,7 @@ class Scheduler:
         except Fault:
             raise
         except Trap as trap:
-            raise Fault("crash", f"in {task.program}, {task} {trap}") from None
+            raise task.event("").fault("crash", str(trap)) from None
         except Unsupported as lacking:
             raise Fault("unchecked", f"line {task.line} uses {lacking}, which the simulator lacks") from None
         except Exception as error:

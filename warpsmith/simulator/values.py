@@ -31,12 +31,19 @@ def integer(value: Any) -> int:
     return int(value.handle.item() if isinstance(value, tl.tensor) else unwrap(value))
 
 
+def integers(values: Iterable[Any]) -> list[int]:
+    return [integer(value) for value in values]
+
+
+def holds(predicate: Any) -> bool:
+    """An optional predicate's truth."""
+    return predicate is None or bool(integer(predicate))
+
+
 def fingerprint(values: Iterable[Any]) -> list[Any]:
     """Equal for two sets of variables only if they hold the same numbers."""
     handles: list[Any] = []
     for value in values:
-        if isinstance(value, tl.tensor):
-            handles.append(vars(value).get("handle", id(value)))
-        elif isinstance(value, core.base_value):
+        if isinstance(value, core.base_value):
             value._flatten_ir(handles)
     return [h.tobytes() if isinstance(h, np.ndarray | np.generic) else h for h in handles]

@@ -6,10 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import triton.language as tl
 
-from warpsmith.simulator.faults import Fault
-from warpsmith.simulator.scheduler import Task, join
+from warpsmith.simulator.faults import Fault, Trap
+from warpsmith.simulator.scheduler import Program, Task, join
 from warpsmith.simulator.semantic import Semantic, make_tensor
 from warpsmith.simulator.tlx.registry import simulates
+from warpsmith.simulator.values import integer
+
+WARP_SIZE = 32
 
 
 class TaskBody(NamedTuple):
@@ -43,6 +46,15 @@ def finish(task: Task) -> None:
     for copy in task.program.must_finish:
         if not copy.precedes(task.clock):
             raise Fault("race", f"{task.program} can end while the {copy} is in flight: nothing waits for it")
+
+
+def peer(task: Task, rank: Any) -> Program:
+    """The program of that rank in the task's cluster, or the task's own for None."""
+    programs = task.program.cluster.programs
+    rank = task.program.rank if rank is None else integer(rank)
+    if not 0 <= rank < len(programs):
+        raise Trap(f"reaches for rank {rank} in a cluster of {len(programs)}")
+    return programs[rank]
 
 
 def int32(value: int) -> Any:
