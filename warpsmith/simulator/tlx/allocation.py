@@ -8,7 +8,7 @@ from typing import Any
 from warpsmith.simulator.faults import Unsupported
 from warpsmith.simulator.numerics import format_of
 from warpsmith.simulator.semantic import Semantic
-from warpsmith.simulator.tlx.buffers import Buffer
+from warpsmith.simulator.tlx.buffers import Buffer, in_tensor_memory
 from warpsmith.simulator.tlx.registry import Handle, Label, allocation_key, simulates
 from warpsmith.simulator.values import integer, integers
 
@@ -17,13 +17,9 @@ _LANE_BYTES = 4096
 _COLUMN_BYTES = 4
 
 
-def _in_tensor_memory(storage: Any) -> bool:
-    return getattr(storage, "name", None) == "tmem"
-
-
 def _strides(extents: tuple[int, ...], dtype: Any, storage: Any) -> tuple[int, ...]:
     itemsize = format_of(dtype).itemsize
-    if not _in_tensor_memory(storage):
+    if not in_tensor_memory(storage):
         return tuple(math.prod(extents[i + 1 :]) * itemsize for i in range(len(extents)))
     if len(extents) != 2:
         raise Unsupported(f"tensor memory of shape {extents}")
@@ -31,7 +27,7 @@ def _strides(extents: tuple[int, ...], dtype: Any, storage: Any) -> tuple[int, .
 
 
 def _slot_size(buffer: Buffer) -> int:
-    if _in_tensor_memory(buffer.storage):
+    if in_tensor_memory(buffer.storage):
         return -(-buffer.extents[1] * buffer.itemsize // _COLUMN_BYTES) * _COLUMN_BYTES
     return buffer.nbytes
 

@@ -23,6 +23,10 @@ from warpsmith.simulator.values import as_value
 _POISON = 0xFF  # NaN in every floating-point format
 
 
+def in_tensor_memory(storage: Any) -> bool:
+    return getattr(storage, "name", None) == "tmem"
+
+
 @lru_cache(maxsize=1024)
 def _footprint(offset: int, shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> int:
     touched = np.zeros(sum((n - 1) * s for n, s in zip(shape, strides, strict=True)) + itemsize, np.bool_)
@@ -120,7 +124,8 @@ class Buffer(Handle):
         """The contents, not copied. The read starts now and lasts until `event` is over."""
         arena, footprint = self.arena(program, event), self.footprint
         writers = self.writers(event, program)
-        if not writers:
+        # Kernels rescale an accumulator in tensor memory before its first dot, which then ignores it.
+        if not writers and not in_tensor_memory(self.storage):
             raise self._race(event, "reads", "nothing has written it yet")
         self._check_after(writers, "writes", event, "reads")
         # A source's events end in order, so its newest read stands for the earlier ones.

@@ -1,5 +1,6 @@
 """Moving data among registers, buffers, global memory and the buffers of a peer."""
 
+import sys
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from warpsmith.simulator import numerics
 from warpsmith.simulator.faults import Trap
 from warpsmith.simulator.numerics import Array
-from warpsmith.simulator.scheduler import Program, Task
+from warpsmith.simulator.scheduler import Event, Program, Task
 from warpsmith.simulator.semantic import Semantic, make_tensor
 from warpsmith.simulator.tlx.buffers import Buffer
 from warpsmith.simulator.tlx.mbarriers import Barriers
@@ -41,11 +42,11 @@ def remote_shmem_store(semantic: Semantic, dst: Buffer, src: Any, remote_cta_ran
 
 
 def deliver(task: Task, operation: str, data: Array, dst: Buffer, to: Program, barrier: Barriers) -> Any:
-    """Starts a copy into the program `to`, whose own `barrier` counts the bytes unless it is a remote view."""
+    """Starts a copy into the program `to`, whose `barrier` counts the bytes unless it is a remote view."""
     event = barrier.resolve(task, to if barrier.rank is None else None).copy(task, operation, data.nbytes)
     dst.write(event, data, to)
     if barrier.rank is None:
-        to.must_finish.append(event)
+        to.incoming.append(event)
     return event
 
 
@@ -137,21 +138,25 @@ def async_load_wait_group(semantic: Semantic, pendings: int, tokens: Any = None)
     semantic.task.loads.wait(semantic.task.clock, pendings)
 
 
+def _check_fenced(task: Task, source: Buffer, copy: Event) -> None:
+    """A copy sees a `local_store` only after a fence, which compilers mostly add themselves.
+
+    fbtriton always does. The plug-in's does not when one task stores and another copies.
+    """
+    if getattr(sys.modules.get("triton.language.extra.tlx"), "__name__", None) != "utlx_plugin":
+        return
+    for write in (access.event for access in source.writers(copy)):
+        if write.operation == "local_store" and write.task.stores is not task.stores:
+            fences = reversed(task.program.fences)
+            if not any(fence.precedes(task.clock) and write.precedes(seen) for fence, seen in fences):
+                raise task.race(f"copies {source} out with no fence_async_shared since the {write}")
+
+
 def _start_store(task: Task, operation: str, source: Buffer) -> Array:
     event = task.event(operation, task.stores)
     data = source.read(event)
-    for write in source.writers(event):
-        # The compiler adds this fence itself, but only where one task does both the write and the copy.
-        by_another = write.event.operation == "local_store" and write.event.task.stores is not task.stores
-        fences = reversed(task.program.fences)
-        if by_another and not any(
-            f.precedes(task.clock) and write.event.precedes(seen) for f, seen in fences
-        ):
-            raise task.race(
-                f"copies {source} in {operation}, with no fence_async_shared since the {write.event}"
-            )
+    _check_fenced(task, source, event)
     task.stores.committed += 1
-    task.program.must_finish.append(event)
     return data
 
 

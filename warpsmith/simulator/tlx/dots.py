@@ -21,7 +21,7 @@ class _InFlight(tl.tensor):
     """The result of a dot. Until a wait covers it, only a further dot may take it, as its accumulator."""
 
     def __init__(self, data: Array, ty: Any, dot: Event) -> None:
-        vars(self).update(vars(make_tensor(None, ty)))
+        self.__dict__.update(vars(make_tensor(None, ty)))
         self.data, self.dot = data, dot
 
     @property

@@ -32,8 +32,9 @@ class _Phase:
 
 
 class Mbarrier:
-    def __init__(self, name: str, count: int) -> None:
+    def __init__(self, name: str, count: int, per_thread: bool) -> None:
         self.name = name
+        self.per_thread = per_thread
         self.count = count
         self._phases = [_Phase()]  # the last is in progress
         self._awaited = False
@@ -47,6 +48,8 @@ class Mbarrier:
         phase = self._enter(event, known)
         if phase.arrived + count > self.count:
             over = f"arrives on {self.name} {count} time(s), but its phase {self._progress()}"
+            if self.per_thread:
+                raise event.fault("race", f"{over}: it completes before all of the task's threads are there")
             raise event.fault("crash", f"{over}: the count underflows")
         phase.arrived += count
         phase.expected_bytes += expecting
@@ -154,7 +157,7 @@ class Barriers(Handle):
         owner = program or peer(task, self.rank)
         name = f"{self} of {owner}" if len(owner.cluster.programs) > 1 else str(self)
         key = owner.rank, self.key, self.index
-        barrier: Mbarrier = owner.cluster.lookup(key, lambda: Mbarrier(name, self.count))
+        barrier: Mbarrier = owner.cluster.lookup(key, lambda: Mbarrier(name, self.count, self.per_thread))
         return barrier
 
 

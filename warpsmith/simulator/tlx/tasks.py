@@ -42,8 +42,8 @@ def specialize(parent: Task, bodies: list[TaskBody]) -> None:
 
 
 def finish(task: Task) -> None:
-    """A program's shared memory goes to another as it ends, so no copy may still be using it."""
-    for copy in task.program.must_finish:
+    """A program's shared memory goes to another as it ends, so no copy may still be writing to it."""
+    for copy in task.program.incoming:
         if not copy.precedes(task.clock):
             raise Fault("race", f"{task.program} can end while the {copy} is in flight: nothing waits for it")
 
@@ -51,10 +51,10 @@ def finish(task: Task) -> None:
 def peer(task: Task, rank: Any) -> Program:
     """The program of that rank in the task's cluster, or the task's own for None."""
     programs = task.program.cluster.programs
-    rank = task.program.rank if rank is None else integer(rank)
-    if not 0 <= rank < len(programs):
-        raise Trap(f"reaches for rank {rank} in a cluster of {len(programs)}")
-    return programs[rank]
+    number = task.program.rank if rank is None else integer(rank)
+    if not 0 <= number < len(programs):
+        raise Trap(f"reaches for rank {number} in a cluster of {len(programs)}")
+    return programs[number]
 
 
 def int32(value: int) -> Any:
