@@ -29,9 +29,7 @@ from warpsmith.simulator import Fault, intercept
 
 KERNELS = {
     "gemm": Path(warpsmith.__file__).parent / "seeds/gemm/tlx.py",
-    **{
-        path.parent.name: path for path in sorted(Path(__file__).resolve().parent.glob("kernels/*/kernel.py"))
-    },
+    **{path.parent.name: path for path in sorted(Path(__file__).resolve().parent.glob("kernels/*/kernel.py"))},
 }
 SMS = 2  # so that a persistent kernel takes several tiles
 
@@ -50,9 +48,7 @@ SYNCHRONIZING = {
 # For each operation: the kind of mutation, the argument that it changes, and what becomes of that.
 REWRITES: dict[str, list[tuple[str, int | str, str]]] = {
     "barrier_wait": [("wrong phase", 1, form) for form in ("({}) ^ 1", "0", "1")],
-    "barrier_expect_bytes": [
-        ("wrong bytes", 1, form) for form in ("({}) // 2", "({}) * 2", "({}) - 16", "0")
-    ],
+    "barrier_expect_bytes": [("wrong bytes", 1, form) for form in ("({}) // 2", "({}) * 2", "({}) - 16", "0")],
     "barrier_arrive": [("wrong count", 0, "{}, 2")],
     "alloc_barriers": [("wrong count", "arrive_count", form) for form in ("{} + 1", "{} * 3", "1")],
     "alloc_warp_barrier": [("wrong count", "num_warps", form) for form in ("{} // 2", "{} * 2")],
@@ -76,9 +72,7 @@ class Mutant(NamedTuple):
 
 def originals() -> list[Mutant]:
     """The unchanged kernels, as controls."""
-    return [
-        Mutant(name, "none", path.read_text(), path.with_name("problem.py")) for name, path in KERNELS.items()
-    ]
+    return [Mutant(name, "none", path.read_text(), path.with_name("problem.py")) for name, path in KERNELS.items()]
 
 
 def mutants() -> list[Mutant]:
@@ -138,11 +132,7 @@ def _rearranged(source: str, noun: str, block: list[ast.stmt], i: int) -> Iterat
     yield f"dropped {noun}", _splice(source, statement, "pass")
     yield f"doubled {noun}", _splice(source, statement, "{0}\n" + " " * statement.col_offset + "{0}")
     for first, second in ((i - 1, i), (i, i + 1)):
-        if (
-            first >= 0
-            and second < len(block)
-            and not _defines(block[first]) & _names(block[second], ast.Load)
-        ):
+        if first >= 0 and second < len(block) and not _defines(block[first]) & _names(block[second], ast.Load):
             early, late = (ast.get_source_segment(source, block[j]) for j in (first, second))
             yield (
                 f"moved {noun}",
@@ -151,9 +141,7 @@ def _rearranged(source: str, noun: str, block: list[ast.stmt], i: int) -> Iterat
 
 
 def _names(node: ast.AST, context: type) -> set[str]:
-    return {
-        name.id for name in ast.walk(node) if isinstance(name, ast.Name) and isinstance(name.ctx, context)
-    }
+    return {name.id for name in ast.walk(node) if isinstance(name, ast.Name) and isinstance(name.ctx, context)}
 
 
 def _defines(statement: ast.stmt) -> set[str]:

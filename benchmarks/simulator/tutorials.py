@@ -108,9 +108,7 @@ CASES = [
         ]
         for causal in (False, True)
     ),
-    Case(
-        "blackwell-multi-cta-layernorm_test", "kernel_layernorm_multi_cta", layer_norm("multi_cta_layernorm")
-    ),
+    Case("blackwell-multi-cta-layernorm_test", "kernel_layernorm_multi_cta", layer_norm("multi_cta_layernorm")),
     Case(
         "blackwell_multi_cta_layernorm_ws_test",
         "kernel_layernorm_multi_cta_ws",

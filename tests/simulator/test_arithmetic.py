@@ -76,9 +76,7 @@ def test_unsigned_and_wrapping_integers():
     @triton.jit
     def mix(x, y):
         u = x.to(tl.uint32)
-        return (
-            (u >> 28).to(tl.int64) + (u > y.to(tl.uint32)) * 100 + (x * 2**30 * 4) + u.to(tl.int64) // 2**31
-        )
+        return (u >> 28).to(tl.int64) + (u > y.to(tl.uint32)) * 100 + (x * 2**30 * 4) + u.to(tl.int64) // 2**31
 
     x, y = torch.tensor([[-1, 1], [1, -1]], dtype=torch.int32)
     assert apply(mix, x, y, torch.int64).tolist() == [116, 0]

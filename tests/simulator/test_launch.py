@@ -193,9 +193,7 @@ def test_the_simulators_own_failure_is_no_rejection():
 
 
 def test_intercept_serves_an_autotuner_and_undoes_itself():
-    tuned = triton.autotune([triton.Config({"BLOCK": 4}), triton.Config({"BLOCK": 8})], key=["n"])(
-        copy_kernel
-    )
+    tuned = triton.autotune([triton.Config({"BLOCK": 4}), triton.Config({"BLOCK": 8})], key=["n"])(copy_kernel)
     x, out, before = torch.randn(8), torch.empty(8), triton.JITFunction.run
     with intercept():
         tuned[lambda meta: (8 // meta["BLOCK"],)](x, out, 8, 1)

@@ -40,6 +40,15 @@ def _advance(pointers: Array, offsets: Array) -> Array:
     return bitcast(addresses(pointers) + step, pointers.dtype)
 
 
+def _splat(ty: DType, x: Array) -> Array:
+    if np.size(x) == 1:
+        return np.broadcast_to(x.reshape(()), ty.shape)
+    # A combiner runs on many lanes at once, so its scalars are arrays already.
+    if set(ty.shape) != {1}:
+        raise Unsupported("a block inside a function of scalars")
+    return x
+
+
 _ORDERINGS = {"LT": np.less, "LE": np.less_equal, "GT": np.greater, "GE": np.greater_equal}
 _BINARY: dict[str, Binary] = {
     "addptr": _advance,
@@ -90,8 +99,8 @@ _PURE: dict[str, Callable[..., Any]] = {
     "fma": numerics.fused_multiply_add,
     "select": np.where,
     "make_range": lambda _, start, end: np.arange(start, end, dtype=np.int32),
-    "splat": lambda ty, x: np.broadcast_to(x, ty.shape),
-    "unsplat": lambda x: x.reshape(()),
+    "splat": _splat,
+    "unsplat": lambda x: x.reshape(()) if x.size == 1 else x,
     "broadcast": lambda x, shape: np.broadcast_to(x, _ints(shape)),
     "reshape": lambda x, shape, _: x.reshape(_ints(shape)),
     "expand_dims": np.expand_dims,
@@ -244,9 +253,7 @@ class Builder:
     ) -> Descriptor:
         layout = _ints(shape), _ints(strides), _ints(block)
         with_nan = padding is not None and padding.name == "PAD_NAN"
-        return Descriptor(
-            self.memory, int(addresses(base)), numerics.pointee(base), *layout, signed, with_nan
-        )
+        return Descriptor(self.memory, int(addresses(base)), numerics.pointee(base), *layout, signed, with_nan)
 
     def create_descriptor_load(self, descriptor: Descriptor, offsets: Sequence[Array], *_: Any) -> Array:
         return descriptor.load(self.task, offsets)
@@ -258,13 +265,11 @@ class Builder:
         self, descriptor: Descriptor, tile: Array, offsets: Sequence[Array], kind: Any = None
     ) -> None:
         reduction = "" if kind is None or kind.name == "NONE" else kind.name.lower()
-        descriptor.store(self.task, offsets, tile, reduction)
+        descriptor.store(self.task, offsets, tile.astype(descriptor.dtype, copy=False), reduction)
         self.task.stores.wait(self.task.clock, 0)  # it is compiled to a copy and a wait for all copies
 
     def create_descriptor_reduce(self, kind: Any, descriptor: Descriptor, tile: Array, offsets: Any) -> None:
         self.create_descriptor_store(descriptor, tile, offsets, kind)
 
-    def create_descriptor_scatter(
-        self, descriptor: Descriptor, tile: Array, rows: Array, column: Array
-    ) -> None:
+    def create_descriptor_scatter(self, descriptor: Descriptor, tile: Array, rows: Array, column: Array) -> None:
         self.create_descriptor_store(descriptor, tile, [rows, column])

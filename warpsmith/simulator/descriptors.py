@@ -75,6 +75,4 @@ class Descriptor:
             inside = (span >= 0) & (span < extent)
             if not inside.all():
                 mask = mask & inside
-        return at.view(numerics.pointer_to(self.dtype)), np.broadcast_to(
-            mask, at.shape
-        ) if mask.ndim else None
+        return at.view(numerics.pointer_to(self.dtype)), np.broadcast_to(mask, at.shape) if mask.ndim else None

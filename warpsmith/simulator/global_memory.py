@@ -173,21 +173,15 @@ class GlobalMemory:
         if changed.size:
             task.scheduler.changes += 1
             if not task.program.cluster.synchronized:
-                if report := _conflict(
-                    task, "writes", storage, changed, history.storer, "gives another value"
-                ):
+                if report := _conflict(task, "writes", storage, changed, history.storer, "gives another value"):
                     raise Fault("race", report)
                 history.file_reads()
-                self.suspicion = self.suspicion or _conflict(
-                    task, "writes", storage, changed, history.reader, "reads"
-                )
+                self.suspicion = self.suspicion or _conflict(task, "writes", storage, changed, history.reader, "reads")
             history.changer[changed] = _stamp(task)
         history.storer[index] = _stamp(task)
 
 
-def _conflict(
-    task: Task, verb: str, storage: _Storage, index: Array, stamps: Array, their: str
-) -> str | None:
+def _conflict(task: Task, verb: str, storage: _Storage, index: Array, stamps: Array, their: str) -> str | None:
     clashes = index[_foreign(stamps[index], task)]
     if not clashes.size:
         return None

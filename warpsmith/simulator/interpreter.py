@@ -163,9 +163,7 @@ class Frame:
         self._assign(node.targets[0], self.evaluate(node.value))
 
     def _AugAssign(self, node: ast.AugAssign) -> None:
-        self._assign(
-            node.target, self._operate(node.op, self.evaluate(node.target), self.evaluate(node.value))
-        )
+        self._assign(node.target, self._operate(node.op, self.evaluate(node.target), self.evaluate(node.value)))
 
     def _AnnAssign(self, node: ast.AnnAssign) -> None:
         if isinstance(node.target, ast.Name) and unwrap(self.evaluate(node.annotation)) is tl.constexpr:
@@ -189,7 +187,7 @@ class Frame:
     def _materialize(self, value: Any) -> Any:
         if isinstance(value, tl.tuple):
             return map_tuple(value, self._materialize)
-        value = value.value if isinstance(value, tl.constexpr) else value
+        value = unwrap(value)
         return self.semantic.to_tensor(value) if isinstance(value, int | float) else value
 
     def _If(self, node: ast.If) -> None:
@@ -256,9 +254,7 @@ class Frame:
     def _task_bodies(self, statements: list[ast.stmt]) -> Iterator[tlx.TaskBody]:
         for node in statements:
             if isinstance(node, ast.If):
-                yield from self._task_bodies(
-                    node.body if self._holds(self.evaluate(node.test)) else node.orelse
-                )
+                yield from self._task_bodies(node.body if self._holds(self.evaluate(node.test)) else node.orelse)
             else:
                 assert isinstance(node, ast.With)
                 _, args, kwargs = self._context(node)
@@ -286,7 +282,7 @@ class Frame:
 
     def _Tuple(self, node: ast.Tuple | ast.List) -> Any:
         elements = map(self.evaluate, node.elts)
-        return tl.tuple([x if isinstance(x, core.slice) else as_value(x) for x in elements])
+        return tl.tuple([x if isinstance(x, core.slice | tl.dtype) else as_value(x) for x in elements])
 
     _List = _Tuple
 
@@ -367,8 +363,7 @@ class Frame:
         return getattr(tl.constexpr(lhs), method)(rhs)
 
     def _Call(self, node: ast.Call) -> Any:
-        fn = self.evaluate(node.func)
-        fn = fn.value if isinstance(fn, tl.constexpr) else fn
+        fn = unwrap(self.evaluate(node.func))
         args, kwargs = self._arguments(node)
         self._at(node)
         return self._invoke(fn, args, kwargs)

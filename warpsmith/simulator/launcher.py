@@ -52,7 +52,7 @@ def launch(
 def intercept(seed: int = 0) -> Iterator[None]:
     """Sends `kernel[grid](...)` to `launch`, with no compiler. An autotuner takes its first config."""
 
-    def run(fn: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
+    def run(fn: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
         if warmup:
             return
         for hook in fn.pre_run_hooks:

@@ -37,10 +37,7 @@ _IN_NUMPY = (
 )
 _REAL: dict[str, Function] = {
     **{name: getattr(np, name) for name in _IN_NUMPY.split()},
-    **{
-        f"a{name}": getattr(np, f"arc{name}")
-        for name in ("cos", "cosh", "sin", "sinh", "tan", "tan2", "tanh")
-    },
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ("cos", "cosh", "sin", "sinh", "tan", "tan2", "tanh")},
     **{name: _from_torch(getattr(torch.special, name)) for name in ("erf", "erfc", "erfcx", "erfinv")},
     "lgamma": _from_torch(torch.lgamma),
     "normcdf": _from_torch(torch.special.ndtr),

@@ -30,6 +30,13 @@ FORMATS: dict[str, DType] = {
     "fp32": np.dtype(np.float32),
     "fp64": np.dtype(np.float64),
 }
+_MICROSCALED = {
+    "e2m1": np.dtype(ml_dtypes.float4_e2m1fn),
+    "e4m3": FORMATS["fp8e4nv"],
+    "e5m2": FORMATS["fp8e5"],
+    "bf16": FORMATS["bf16"],
+    "fp16": FORMATS["fp16"],
+}
 _NAMES = {dtype: name for name, dtype in FORMATS.items()}
 
 
@@ -118,6 +125,21 @@ def round_to_tf32(x: Array) -> Array:
 def _two_bfloats(x: Array) -> Array:
     high = x.astype(FORMATS["bf16"]).astype(np.float32)
     return np.where(np.isfinite(high), high + (x - high).astype(FORMATS["bf16"]).astype(np.float32), x)
+
+
+def dequantize(x: Array, fmt: str, scales: Array, packed_along_rows: bool = True) -> Array:
+    """Microscaled rows as float32. Each of `scales`, if there are any, serves an equal stretch of its row."""
+    if fmt == "e2m1":  # two in a byte, the low one first
+        axis = -1 if packed_along_rows else -2
+        shape = list(x.shape)
+        shape[axis] *= 2
+        x = np.stack([unsigned(x) & 15, unsigned(x) >> 4], axis).reshape(shape)
+    values = bitcast(x, _MICROSCALED[fmt]).astype(np.float32)
+    if scales is None:
+        return values
+    if scales.dtype.kind == "i":
+        scales = bitcast(scales, ml_dtypes.float8_e8m0fnu)
+    return values * np.repeat(scales.astype(np.float32), values.shape[-1] // scales.shape[-1], axis=-1)
 
 
 def dot(a: Array, b: Array, acc: Array, precision: str) -> Array:

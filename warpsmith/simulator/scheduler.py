@@ -96,9 +96,7 @@ class Program:
 class Task:
     """A group of warps that runs one body of code."""
 
-    def __init__(
-        self, scheduler: Scheduler, program: Program, role: str, warps: int, replica: int = 0
-    ) -> None:
+    def __init__(self, scheduler: Scheduler, program: Program, role: str, warps: int, replica: int = 0) -> None:
         self.scheduler = scheduler
         self.program = program
         self.role = role
@@ -224,7 +222,5 @@ class Scheduler:
     def _deadlock(self) -> Fault:
         stuck = [task for task in self._tasks if task.complaint]
         program = stuck[0].program
-        waits = [
-            f"{t} {t.complaint()}" for t in stuck if t.complaint and t.program.cluster is program.cluster
-        ]
+        waits = [f"{t} {t.complaint()}" for t in stuck if t.complaint and t.program.cluster is program.cluster]
         return Fault("deadlock", f"in {program}, {'; '.join(waits)}; no other task can run")

@@ -7,9 +7,11 @@ import numpy as np
 import triton.language as tl
 from triton.language.semantic import TritonSemantic
 
+from warpsmith.simulator import numerics
 from warpsmith.simulator.builder import Builder
 from warpsmith.simulator.faults import Unsupported
 from warpsmith.simulator.numerics import Array, Binary, format_of
+from warpsmith.simulator.values import unwrap
 
 Lanes = Callable[[list[Array]], list[Array]]
 
@@ -64,9 +66,7 @@ class Semantic(TritonSemantic):
             result = getattr(rhs, f"__r{method[2:]}")(lhs, _semantic=self)
         if self.builder.last_binary:
             fn, a, b = self.builder.last_binary
-            as_they_are = (not left or lhs.handle.dtype == a.dtype) and (
-                not right or rhs.handle.dtype == b.dtype
-            )
+            as_they_are = (not left or lhs.handle.dtype == a.dtype) and (not right or rhs.handle.dtype == b.dtype)
             if as_they_are and (not result.dtype.is_ptr() or (left and method == "__add__")):
                 _PLANS[key] = fn, None if left else a, None if right else b, result.type
         return result
@@ -79,8 +79,14 @@ class Semantic(TritonSemantic):
     def _has_native_tma(self) -> bool:
         return True
 
-    def dot_scaled(self, *_: Any) -> Any:
-        raise Unsupported("tl.dot_scaled")
+    def dot_scaled(self, *operands: Any) -> Any:
+        lhs, lhs_scale, lhs_format, rhs, rhs_scale, rhs_format, acc, _, lhs_k_pack, rhs_k_pack, _ = (
+            x.handle if isinstance(x, tl.tensor) else unwrap(x) for x in operands
+        )
+        a = numerics.dequantize(lhs, lhs_format, lhs_scale, lhs_k_pack)
+        b = numerics.dequantize(rhs.mT, rhs_format, rhs_scale, rhs_k_pack).mT
+        product = numerics.dot(a, b, np.float32(0) if acc is None else acc, "ieee")
+        return self.wrap_tensor(product, tl.float32, list(product.shape))
 
     def reduction(self, inputs: Sequence[Any], axis: int | None, region: Any, **_: Any) -> tuple[Any, ...]:
         combine = self._combiner(region, inputs)
@@ -88,13 +94,10 @@ class Semantic(TritonSemantic):
         while len(rows[0]) > 1:  # a tree, whose rounding errors grow as slowly as a GPU's
             rows = combine([x[0::2] for x in rows] + [x[1::2] for x in rows])
         return tuple(
-            self.wrap_tensor(row[0], x.dtype, list(row.shape[1:]))
-            for row, x in zip(rows, inputs, strict=True)
+            self.wrap_tensor(row[0], x.dtype, list(row.shape[1:])) for row, x in zip(rows, inputs, strict=True)
         )
 
-    def associative_scan(
-        self, inputs: Sequence[Any], axis: int, region: Any, reverse: bool
-    ) -> tuple[Any, ...]:
+    def associative_scan(self, inputs: Sequence[Any], axis: int, region: Any, reverse: bool) -> tuple[Any, ...]:
         combine = self._combiner(region, inputs)
         direction = slice(None, None, -1 if reverse else 1)
         rows = [np.moveaxis(x.handle, axis, 0)[direction] for x in inputs]
@@ -104,8 +107,7 @@ class Semantic(TritonSemantic):
             rows = [np.concatenate([x[:reach], tail]) for x, tail in zip(rows, tails, strict=True)]
             reach *= 2
         return tuple(
-            make_tensor(np.moveaxis(row[direction], 0, axis), x.type)
-            for row, x in zip(rows, inputs, strict=True)
+            make_tensor(np.moveaxis(row[direction], 0, axis), x.type) for row, x in zip(rows, inputs, strict=True)
         )
 
     def map_lanes(self, fn: Any, *args: Any, pack: Any = 1) -> Any:
@@ -120,7 +122,6 @@ class Semantic(TritonSemantic):
     def _combiner(self, region: Any, inputs: Sequence[Any]) -> Lanes:
         # The front end hands over the combiner only inside the closure that would build its IR.
         fn = region.__closure__[region.__code__.co_freevars.index("combine_fn")].cell_contents
-        fn = fn.value if isinstance(fn, tl.constexpr) else fn
         types = [x.dtype for x in inputs] * 2
         return lambda arrays: [data for data, _ in self._on_lanes(fn, types, arrays)]
 
@@ -128,7 +129,7 @@ class Semantic(TritonSemantic):
         """Runs a function of scalars once for all elements, or once for each way they take through it."""
         shape = arrays[0].shape
         try:
-            returned = self.call(fn, [make_tensor(x, ty) for x, ty in zip(arrays, types, strict=True)], {})
+            returned = self.call(unwrap(fn), [make_tensor(x, ty) for x, ty in zip(arrays, types, strict=True)], {})
         except Diverged as split:
             ways = split.taken, ~split.taken
             first, second = (self._on_lanes(fn, types, [x[way] for x in arrays]) for way in ways)
@@ -137,14 +138,11 @@ class Semantic(TritonSemantic):
                 whole[ways[0]], whole[ways[1]] = one, other
             return merged
         results = [self.to_tensor(x) for x in (returned if isinstance(returned, tl.tuple) else [returned])]
-        return [
-            (x.handle if x.handle.shape == shape else np.broadcast_to(x.handle, shape), x.dtype)
-            for x in results
-        ]
+        return [(x.handle if x.handle.shape == shape else np.broadcast_to(x.handle, shape), x.dtype) for x in results]
 
 
 def _signature(operand: Any, is_tensor: bool) -> Any:
     if is_tensor:
         return str(operand.type.name)
-    value = operand.value if isinstance(operand, tl.constexpr) else operand
+    value = unwrap(operand)
     return type(value), value

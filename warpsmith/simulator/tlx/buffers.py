@@ -107,9 +107,7 @@ class Buffer(Handle):
             raise Trap(f"takes {extents} elements at {starts} from {self}, whose shape is {self.extents}")
         skipped = sum(start * stride for start, stride in zip(starts, self.strides, strict=True))
         spans = ", ".join(f"{start}:{start + n}" for start, n in zip(starts, extents, strict=True))
-        return replace(
-            self, offset=self.offset + skipped, extents=tuple(extents), path=f"{self.path}[{spans}]"
-        )
+        return replace(self, offset=self.offset + skipped, extents=tuple(extents), path=f"{self.path}[{spans}]")
 
     def arena(self, program: Program | None, event: Event) -> Arena:
         program = program or event.task.program
@@ -129,9 +127,7 @@ class Buffer(Handle):
             raise self._race(event, "reads", "nothing has written it yet")
         self._check_after(writers, "writes", event, "reads")
         # A source's events end in order, so its newest read stands for the earlier ones.
-        arena.reads = [
-            r for r in arena.reads if r.event.source is not event.source or r.footprint != footprint
-        ]
+        arena.reads = [r for r in arena.reads if r.event.source is not event.source or r.footprint != footprint]
         arena.reads.append(Access(footprint, event, self))
         return arena.view(self)
 

@@ -33,6 +33,27 @@ def local_store(semantic: Semantic, dst: Buffer, src: Any) -> None:
     dst.write(semantic.task.event("local_store"), src.handle)
 
 
+def _within(buffer: Buffer, indices: Any, axis: int) -> Array:
+    if indices.handle.min() < 0 or indices.handle.max() >= buffer.extents[axis]:
+        raise Trap(f"indexes {buffer} out of bounds: axis {axis} has {buffer.extents[axis]} elements")
+    return indices.handle
+
+
+@simulates
+def local_gather(semantic: Semantic, src: Buffer, indices: Any, axis: int, token: Any = None) -> Any:
+    data = np.take_along_axis(src.read(semantic.task.event("local_gather")), _within(src, indices, axis), axis)
+    return make_tensor(data, indices.type.with_element_ty(src.dtype))
+
+
+@simulates
+def local_scatter(semantic: Semantic, dst: Buffer, src: Any, indices: Any, axis: int, token: Any = None) -> None:
+    """It counts as a write of the whole buffer."""
+    event = semantic.task.event("local_scatter")
+    data = dst.arena(None, event).view(dst).copy()
+    np.put_along_axis(data, _within(dst, indices, axis), src.handle, axis)
+    dst.write(event, data)
+
+
 @simulates
 def remote_shmem_store(semantic: Semantic, dst: Buffer, src: Any, remote_cta_rank: Any) -> None:
     dst.write(semantic.task.event("remote_shmem_store"), src.handle, peer(semantic.task, remote_cta_rank))
@@ -206,9 +227,7 @@ class DescriptorSlots(Handle):
     index: int = 0
 
     def __getitem__(self, index: Any) -> "DescriptorSlots":
-        return replace(
-            self, index=checked_index(self.label, self.index + integer(index), len(self.descriptors))
-        )
+        return replace(self, index=checked_index(self.label, self.index + integer(index), len(self.descriptors)))
 
 
 @simulates
@@ -217,9 +236,7 @@ def allocate_tensor_descriptor(semantic: Semantic, num: int) -> DescriptorSlots:
 
 
 @simulates
-def make_tensor_descriptor(
-    semantic: Semantic, desc_ptr: DescriptorSlots | None, *args: Any, **kwargs: Any
-) -> Any:
+def make_tensor_descriptor(semantic: Semantic, desc_ptr: DescriptorSlots | None, *args: Any, **kwargs: Any) -> Any:
     descriptor = semantic.make_tensor_descriptor(*args, **kwargs)
     if desc_ptr:
         desc_ptr.descriptors[desc_ptr.index] = descriptor

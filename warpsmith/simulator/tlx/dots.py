@@ -1,16 +1,17 @@
 """Asynchronous dots: Hopper's, into registers, and Blackwell's, into tensor memory."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import triton.language as tl
 
 from warpsmith.simulator import numerics
-from warpsmith.simulator.faults import Unsupported
 from warpsmith.simulator.numerics import Array
 from warpsmith.simulator.scheduler import Event, Program, Task
 from warpsmith.simulator.semantic import Semantic, make_tensor
-from warpsmith.simulator.tlx.buffers import Buffer
+from warpsmith.simulator.tlx.buffers import Buffer, in_tensor_memory
 from warpsmith.simulator.tlx.mbarriers import Barriers
 from warpsmith.simulator.tlx.registry import simulates
 from warpsmith.simulator.tlx.tasks import peer
@@ -51,23 +52,14 @@ def async_dot(
 ) -> Any:
     task, precision = semantic.task, input_precision or "tf32"
     if isinstance(acc, Buffer):
-        if holds(pred) and (programs := _issuing_for(task, two_ctas)):
-            _dot_in_tensor_memory(task, programs, A, B, acc, holds(use_acc), precision)
-            _commit(task, programs, list(mBarriers or ()))
-            if not mBarriers and not force_async:
-                task.tensor_core.wait(task.clock, 0)
-        return None
+        return _Issue(task, acc, use_acc, pred, mBarriers, two_ctas, force_async).dot(A, B, precision)
     event = task.event("async_dot", task.dots)
     a, b = A.read(event) if isinstance(A, Buffer) else A.handle, B.read(event)
-    ty = (
-        tl.block_type(tl.int32 if A.dtype.is_int() else out_dtype, [len(a), b.shape[1]])
-        if acc is None
-        else acc.type
-    )
+    ty = tl.block_type(tl.int32 if A.dtype.is_int() else out_dtype, [len(a), b.shape[1]]) if acc is None else acc.type
     if acc is not None and holds(use_acc):
         start = acc.data if isinstance(acc, _InFlight) else acc.handle
     else:
-        start = np.zeros((), numerics.format_of(ty.scalar))
+        start = _zero(ty.scalar)
     task.dots.committed += 1
     return _InFlight(numerics.dot(a, b, start, precision), ty, event)
 
@@ -85,14 +77,79 @@ def _issuing_for(task: Task, two_ctas: bool) -> list[Program]:
     return [] if task.program.rank % 2 else [task.program, peer(task, task.program.rank + 1)]
 
 
-def _dot_in_tensor_memory(
-    task: Task, programs: list[Program], a: Buffer, b: Buffer, acc: Buffer, accumulate: bool, precision: str
+Decode = Callable[[Array, Event, Program], Array]
+
+
+@dataclass
+class _Issue:
+    """Where the result of a dot into tensor memory goes, and who hears of it."""
+
+    task: Task
+    acc: Buffer
+    use_acc: Any
+    pred: Any
+    barriers: Any
+    two_ctas: bool
+    force_async: bool
+
+    def dot(self, a: Buffer, b: Buffer, precision: str, decoders: tuple[Decode, Decode] | None = None) -> None:
+        task, acc = self.task, self.acc
+        programs = _issuing_for(task, self.two_ctas)
+        if not programs or not holds(self.pred):
+            return
+        event = task.event("async_dot", task.tensor_core)
+        columns = np.concatenate([b.read(event, program) for program in programs], axis=1)
+        for program in programs:
+            left, right = a.read(event, program), columns
+            if decoders:
+                left, right = decoders[0](left, event, program), decoders[1](right.T, event, program).T
+            start = acc.read(event, program) if holds(self.use_acc) else _zero(acc.dtype)
+            acc.write(event, numerics.dot(left, right, start, precision), program)
+        _commit(task, programs, list(self.barriers or ()))
+        if not self.barriers and not self.force_async:
+            task.tensor_core.wait(task.clock, 0)
+
+
+def _zero(ty: Any) -> Array:
+    return np.zeros((), numerics.format_of(ty))
+
+
+def _unpack_scales(packed: Array, rows: int) -> Array:
+    """In shared memory, scales lie in blocks of 128 rows by 4 columns, with rows 32 apart side by side."""
+    blocks = -(-rows // 128)
+    return packed.reshape(blocks, -1, 32, 4, 4).transpose(0, 3, 2, 1, 4).reshape(blocks * 128, -1)[:rows]
+
+
+def _decoder(fmt: str, scales: Buffer) -> Decode:
+    def decode(rows: Array, event: Event, program: Program) -> Array:
+        factors = scales.read(event, program)
+        if not in_tensor_memory(scales.storage):
+            factors = _unpack_scales(factors, len(rows))
+        depth = rows.shape[1] * (2 if fmt == "e2m1" else 1)
+        return numerics.dequantize(rows, fmt, factors[: len(rows), : depth // (32 if scales.dtype.is_int() else 16)])
+
+    return decode
+
+
+@simulates
+def async_dot_scaled(
+    semantic: Semantic,
+    A: Buffer,
+    B: Buffer,
+    acc: Buffer,
+    A_scale: Buffer,
+    A_format: str,
+    B_scale: Buffer,
+    B_format: str,
+    use_acc: Any = None,
+    pred: Any = None,
+    mBarriers: Any = None,
+    two_ctas: bool = False,
+    force_async: bool = False,
+    out_dtype: Any = tl.float32,
 ) -> None:
-    event = task.event("async_dot", task.tensor_core)
-    columns = np.concatenate([b.read(event, program) for program in programs], axis=1)
-    for program in programs:
-        start = acc.read(event, program) if accumulate else np.zeros((), numerics.format_of(acc.dtype))
-        acc.write(event, numerics.dot(a.read(event, program), columns, start, precision), program)
+    issue = _Issue(semantic.task, acc, use_acc, pred, mBarriers, two_ctas, force_async)
+    issue.dot(A, B, "ieee", (_decoder(A_format, A_scale), _decoder(B_format, B_scale)))
 
 
 def _commit(task: Task, programs: list[Program], barriers: list[Barriers]) -> None:
@@ -117,7 +174,6 @@ def tcgen05_commit(semantic: Semantic, mBarrier: Barriers, two_ctas: bool = Fals
 
 @simulates
 def tmem_copy(semantic: Semantic, src: Buffer, dst: Buffer) -> None:
-    if src.extents != dst.extents or dst.itemsize == 1:
-        raise Unsupported("tlx.tmem_copy of packed scales")
     event = semantic.task.event("tmem_copy", semantic.task.tensor_core)
-    dst.write(event, src.read(event))
+    data = src.read(event)
+    dst.write(event, _unpack_scales(data, dst.extents[0]) if dst.itemsize == 1 else data)

@@ -170,12 +170,8 @@ def alloc_barriers(semantic: Semantic, num_barriers: Any, arrive_count: Any = 1)
 
 
 @simulates
-def alloc_warp_barrier(
-    semantic: Semantic, num_barriers: Any, num_warps: int = 1, num_arrivals: int = 1
-) -> Barriers:
-    return replace(
-        alloc_barriers(semantic, num_barriers, num_warps * WARP_SIZE * num_arrivals), per_thread=True
-    )
+def alloc_warp_barrier(semantic: Semantic, num_barriers: Any, num_warps: int = 1, num_arrivals: int = 1) -> Barriers:
+    return replace(alloc_barriers(semantic, num_barriers, num_warps * WARP_SIZE * num_arrivals), per_thread=True)
 
 
 @simulates
@@ -199,9 +195,7 @@ def barrier_arrive(
 ) -> None:
     task = semantic.task
     if holds(pred):
-        barrier = (bar if remote_cta_rank is None else remote_view(semantic, bar, remote_cta_rank)).resolve(
-            task
-        )
+        barrier = (bar if remote_cta_rank is None else remote_view(semantic, bar, remote_cta_rank)).resolve(task)
         count = integer(arrive_count) * (task.warps * WARP_SIZE if bar.per_thread else 1)
         barrier.arrive(task.event("barrier_arrive"), task.release(), count)
         task.pause()

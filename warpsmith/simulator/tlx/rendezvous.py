@@ -35,9 +35,7 @@ class _Rendezvous:
             self._previous, self._current = self._current, _Round(expected)
         this = self._current
         if expected != this.expected:
-            raise Trap(
-                f"gives {self._name} a count of {expected}, and the {this.arrivals[0]} {this.expected}"
-            )
+            raise Trap(f"gives {self._name} a count of {expected}, and the {this.arrivals[0]} {this.expected}")
         for earlier in self._previous.arrivals:
             if not earlier.precedes(task.clock):
                 raise task.race(
@@ -59,9 +57,7 @@ class _Rendezvous:
 def _named(task: Task, bar: Any, threads: Any, wait: bool) -> None:
     number, expected, program = integer(bar), integer(threads), task.program
     if not 0 <= number < _NAMED_BARRIERS or expected <= 0 or expected % WARP_SIZE:
-        raise Trap(
-            f"uses named barrier {number} for {expected} threads: there are 16, and they count whole warps"
-        )
+        raise Trap(f"uses named barrier {number} for {expected} threads: there are 16, and they count whole warps")
     # The compiler takes 0 for the default task, 1 for starting the others, and one for each of those.
     if program.partitions and number < 2 + program.partitions:
         raise Unsupported(f"a named barrier ({number}) shared with the compiler's own code")

@@ -44,8 +44,8 @@ def clc_producer(
     semantic: Semantic, context: Context, p_producer: Any = None, multi_ctas: bool = False, k: Any = 0
 ) -> None:
     task = semantic.task
-    leads = not multi_ctas or task.program.rank == 0
-    barrier_wait(semantic, context.empty[k], p_producer, leads)
+    leads = task.program.rank == 0  # it asks for the whole cluster
+    barrier_wait(semantic, context.empty[k], p_producer, leads or not multi_ctas)
     barrier_expect_bytes(semantic, context.full[k], context.responses.nbytes)
     if leads:
         stolen = task.scheduler.queued.popleft() if task.scheduler.queued else None

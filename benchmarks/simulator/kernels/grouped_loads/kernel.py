@@ -15,9 +15,7 @@ AHEAD = 2
 
 
 @triton.jit
-def grouped_loads_kernel(
-    a_ptr, b_ptr, c_ptr, m, n, k, BLOCK: tl.constexpr, DEPTH: tl.constexpr, AHEAD: tl.constexpr
-):
+def grouped_loads_kernel(a_ptr, b_ptr, c_ptr, m, n, k, BLOCK: tl.constexpr, DEPTH: tl.constexpr, AHEAD: tl.constexpr):
     SLOTS: tl.constexpr = AHEAD + 2
     a_ring = tlx.local_alloc((BLOCK, DEPTH), tl.float16, SLOTS)
     b_ring = tlx.local_alloc((DEPTH, BLOCK), tl.float16, SLOTS)
