@@ -23,6 +23,7 @@ CONSUMERS = 2  # tune: 1, 2
 SLOTS = 3  # tune: 2, 3, 4, 5, 6, 8
 GROUP_M = 8  # tune: 1, 2, 4, 8, 16, 32
 STORE_PARTS = 1  # tune: 1, 2, 4
+EVEN_WAVES = False  # tune: False, True
 
 
 @triton.jit
@@ -108,6 +109,8 @@ def run(a, b):
     c_desc = TensorDescriptor.from_tensor(c, [BAND_M, BLOCK_N // STORE_PARTS])
     tiles = triton.cdiv(m, BAND_M * CONSUMERS) * triton.cdiv(n, BLOCK_N)
     programs = min(tiles, torch.cuda.get_device_properties(a.device).multi_processor_count)
+    if EVEN_WAVES:  # the fewest programs that need no further wave
+        programs = triton.cdiv(tiles, triton.cdiv(tiles, programs))
     gemm_kernel[(programs,)](
         a_desc, b_desc, c_desc, m, n, k, BAND_M, BLOCK_N, BLOCK_K, CONSUMERS, SLOTS, GROUP_M, STORE_PARTS
     )

@@ -1,6 +1,5 @@
 """RMSNorm in one pass: a program holds whole rows in registers, and loads the gain once for all of them."""
 
-import torch
 import triton
 import triton.language as tl
 

@@ -1,0 +1,1 @@
+"""Agents propose sources. They never run one, and never give a verdict."""

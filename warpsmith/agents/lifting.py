@@ -1,0 +1,162 @@
+"""Gives knobs to a kernel that has none: its autotuner's configs, or the literals in its launches."""
+
+import ast
+import re
+from collections.abc import Iterator, Mapping
+from typing import TypeGuard
+
+from warpsmith.agents import knobs, text
+from warpsmith.problems.files import language
+
+BLOCK_SIZE = re.compile(r"BLOCK|TILE|CHUNK|GROUP|^B[A-Z]$")
+OPTIONS = {"num_warps": (4, [1, 2, 4, 8, 16]), "num_stages": (3, [1, 2, 3, 4, 5])}  # the default, and choices
+
+
+def choices_for(parameter: str, value: int) -> list[int]:
+    if parameter in OPTIONS:
+        return sorted({*OPTIONS[parameter][1], value})
+    sized = BLOCK_SIZE.search(parameter.upper()) and value > 1 and value.bit_count() == 1
+    return sorted({max(1, value * factor // 4) for factor in (1, 2, 4, 8, 16)}) if sized else []
+
+
+def decorator(function: ast.FunctionDef, name: str) -> ast.expr | None:
+    called = ((node, node.func if isinstance(node, ast.Call) else node) for node in function.decorator_list)
+    return next((node for node, callee in called if ast.unparse(callee).rpartition(".")[2] == name), None)
+
+
+def is_integer(node: ast.AST) -> TypeGuard[ast.Constant]:
+    return isinstance(node, ast.Constant) and type(node.value) is int
+
+
+class Lifter:
+    def __init__(self, source: str) -> None:
+        self.source, self.tree = source, ast.parse(source)
+        functions = [node for node in ast.walk(self.tree) if isinstance(node, ast.FunctionDef)]
+        self.kernels = {function.name: function for function in functions if decorator(function, "jit")}
+        self.hosts = [function for function in functions if function.name not in self.kernels]
+        self.taken = {
+            node.id for node in ast.walk(self.tree) if isinstance(node, ast.Name) and not is_parameter(node, self)
+        }
+        self.edits: dict[ast.AST, text.Splice] = {}
+        self.additions: list[text.Splice] = []
+        self.definitions: list[str] = []
+
+    def define(self, wanted: str, value: int, choices: list[int]) -> str:
+        name = next(n for n in (wanted, *(f"{wanted}_{i}" for i in range(2, 999))) if n not in self.taken)
+        self.taken.add(name)
+        self.definitions.append(f"{name} = {value}  # tune: {', '.join(map(str, choices))}\n")
+        return name
+
+    def pin(self, autotuned: Mapping[str, int]) -> None:
+        """Leaves each autotuner one config, so its hooks still run but nothing is tuned at load."""
+        for name, count in autotuned.items():
+            call = decorator(self.kernels[name], "autotune") if name in self.kernels else None
+            if isinstance(call, ast.Call):
+                for configs in [*call.args[:1], *(word.value for word in call.keywords if word.arg == "configs")]:
+                    knob = self.define(f"{name.strip('_').upper()}_CONFIG", 0, list(range(count)))
+                    self.additions += [
+                        text.insert((configs.lineno, configs.col_offset), "[("),
+                        text.insert(text.end_of(configs), f")[{knob}]]"),
+                    ]
+
+    def launches(self) -> Iterator[tuple[ast.FunctionDef, ast.Call, ast.expr, ast.FunctionDef]]:
+        for host in self.hosts:
+            for node in ast.walk(host):
+                match node:
+                    case ast.Call(ast.Subscript(ast.Name(name), grid)) if name in self.kernels:
+                        if not decorator(self.kernels[name], "autotune"):
+                            yield host, node, grid, self.kernels[name]
+
+    def lift(self, host: ast.FunctionDef, call: ast.Call, grid: ast.expr, kernel: ast.FunctionDef) -> None:
+        parameters = kernel.args.args
+        constant = {p.arg for p in parameters if p.annotation and "constexpr" in ast.unparse(p.annotation)}
+        given = dict(zip((p.arg for p in parameters), call.args, strict=False))
+        given |= {word.arg or "**": word.value for word in call.keywords}
+        # A block size often stands in the grid as well, and the two must move together.
+        in_grid = [node for part in expansions(grid, host) for node in ast.walk(part) if is_integer(node)]
+        tied: dict[int, str] = {}
+        for parameter, argument in given.items():
+            literal = binding(argument, host, self.tree)
+            if (
+                not isinstance(literal, ast.Constant)
+                or literal in self.edits
+                or parameter not in constant | OPTIONS.keys()
+            ):
+                continue
+            if isinstance(value := literal.value, int) and (choices := choices_for(parameter, value)):
+                twins = [
+                    n for n in in_grid if literal is argument and parameter in constant and ast.literal_eval(n) == value
+                ]
+                name = (tied.get(value) if twins else None) or self.define(parameter.upper(), value, choices)
+                tied |= {value: name} if twins else {}
+                self.edits |= {node: text.replace(node, name) for node in (literal, *twins)}
+        loops = any(isinstance(node, ast.For) for node in ast.walk(kernel))
+        for option in [] if "**" in given or language(self.source) != "triton" else OPTIONS:
+            if option not in given and (option == "num_warps" or loops) and (call.args or call.keywords):
+                last = max([*map(text.end_of, call.args), *map(text.end_of, call.keywords)])
+                self.additions.append(text.insert(last, f", {option}={self.define(option.upper(), *OPTIONS[option])}"))
+
+    def result(self) -> str:
+        if not self.definitions:
+            return self.source
+        code = (n for n in self.tree.body if not isinstance(n, ast.Import | ast.ImportFrom) and not is_docstring(n))
+        first = next(code)
+        imports = [node for node in self.tree.body if node.lineno < first.lineno]
+        line = text.end_of(imports[-1])[0] + 1 if imports else 1
+        block = text.insert((line, 0), "\n" + "".join(self.definitions))
+        return text.splice(self.source, [block, *self.edits.values(), *self.additions])
+
+
+def is_docstring(node: ast.stmt) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+
+
+def is_parameter(name: ast.Name, lifter: Lifter) -> bool:
+    """Inside a kernel, a parameter hides a module constant of its name, so the two cannot clash."""
+    return any(
+        kernel.lineno <= name.lineno <= text.end_of(kernel)[0] and name.id in {p.arg for p in kernel.args.args}
+        for kernel in lifter.kernels.values()
+    )
+
+
+def assignments(name: str, statements: Iterator[ast.AST]) -> list[ast.expr]:
+    found = []
+    for node in statements:
+        match node:
+            case ast.Assign([ast.Name(target)], value) | ast.AugAssign(ast.Name(target), _, value) if target == name:
+                found.append(value)
+            case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)):
+                pairs = zip(targets, values, strict=False)
+                found += [value for target, value in pairs if isinstance(target, ast.Name) and target.id == name]
+    return found
+
+
+def binding(argument: ast.expr, host: ast.FunctionDef, module: ast.Module) -> ast.expr | None:
+    """The integer literal that an argument is, or that its name is bound to once."""
+    if isinstance(argument, ast.Name):
+        bound = assignments(argument.id, ast.walk(host)) or assignments(argument.id, iter(module.body))
+        argument = bound[0] if len(bound) == 1 else argument
+    return argument if is_integer(argument) else None
+
+
+def expansions(grid: ast.expr, host: ast.FunctionDef) -> list[ast.expr]:
+    """The grid, and the expressions of the local names that lead to it."""
+    found = [grid]
+    for part in found:
+        names = (node.id for node in ast.walk(part) if isinstance(node, ast.Name))
+        found += [value for name in names for value in assignments(name, ast.walk(host)) if value not in found]
+    return found
+
+
+def tunable(source: str, autotuned: Mapping[str, int]) -> str:
+    """The source with knobs. Unless a config was pinned, it does just what the original does."""
+    lifter = Lifter(source)
+    lifter.pin(autotuned)
+    for launch in [] if knobs.find(source) else lifter.launches():
+        lifter.lift(*launch)
+    lifted = lifter.result()
+    try:
+        ast.parse(lifted)
+    except SyntaxError:  # a launch laid out in a way that the splices do not fit
+        return source
+    return lifted

@@ -1,0 +1,1 @@
+"""Agents whose edits come from a language model, a program or a person."""

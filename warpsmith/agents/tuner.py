@@ -1,0 +1,160 @@
+"""Searches knob values with Optuna's tree-structured Parzen estimator, and with steps from the best config."""
+
+import itertools
+import math
+import random
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
+
+from warpsmith.agents import knobs, lifting
+from warpsmith.agents.base import Lab
+from warpsmith.archive import Shelf
+from warpsmith.records import Entry
+
+Config = tuple[int, ...]  # an index into each knob's choices
+
+SHORT_TUNING = 8  # trials that a new structure gets before it competes for more
+FAILED = -10.0  # a score below that of any kernel that works
+MOST_REMEMBERED = 1000
+MOST_ENUMERATED = 50_000
+
+
+def score(entry: Entry) -> float:
+    speedup = entry.result.speedup
+    return FAILED if entry.result.verdict.rejected else math.log(speedup.value) if speedup else 0.0
+
+
+class Space:
+    """The configs of one structure, and what is known of them."""
+
+    def __init__(self, source: str, origin: Entry, shelf: Shelf, chance: random.Random) -> None:
+        self.source, self.knobs, self.chance = source, knobs.find(source), chance
+        self.distributions: dict[str, BaseDistribution] = {
+            knob.name: IntDistribution(0, len(knob.choices) - 1)
+            if knob.ordered and not knob.name.endswith("_CONFIG")
+            else CategoricalDistribution(range(len(knob.choices)))
+            for knob in self.knobs
+        }
+        with warnings.catch_warnings(action="ignore"):  # of options that Optuna calls experimental
+            sampler = optuna.samplers.TPESampler(multivariate=True, constant_liar=True, seed=chance.getrandbits(32))
+        self.study = optuna.create_study(direction="maximize", sampler=sampler)
+        self.tried: set[Config] = set()
+        self.best, self.best_config = origin, self.config_of(source) or ()
+        if not origin.result.autotuned:
+            self.learn(self.best_config, origin)
+        for entry in shelf.family(knobs.family(source), MOST_REMEMBERED):
+            if (config := self.config_of(entry.candidate.source)) and config not in self.tried:
+                self.learn(config, entry)
+
+    def config_of(self, source: str) -> Config | None:
+        values = {knob.name: knob.value for knob in knobs.find(source)}
+        if all(values.get(knob.name) in knob.choices for knob in self.knobs):
+            return tuple(knob.choices.index(values[knob.name]) for knob in self.knobs)
+        return None
+
+    def learn(self, config: Config, entry: Entry, trial: optuna.Trial | None = None) -> None:
+        self.tried.add(config)
+        if trial:
+            self.study.tell(trial, score(entry))
+        else:
+            params = dict(zip(self.distributions, config, strict=True))
+            self.study.add_trial(
+                optuna.create_trial(params=params, distributions=self.distributions, value=score(entry))
+            )
+        if score(entry) > score(self.best) and not entry.result.twin:
+            self.best, self.best_config = entry, config
+
+    def _steps(self, config: Config) -> list[Config]:
+        """The configs that differ in one knob, by one place if its choices are ordered."""
+        steps = [
+            (*config[:at], other, *config[at + 1 :])
+            for at, knob in enumerate(self.knobs)
+            for other in range(len(knob.choices))
+            if abs(other - config[at]) == 1 or isinstance(self.distributions[knob.name], CategoricalDistribution)
+        ]
+        return self.chance.sample(steps, len(steps))
+
+    def _nearby(self) -> Iterator[Config]:
+        """Two steps too, as knobs often pay off only together: one frees the memory that another needs."""
+        yield self.best_config
+        yield from (steps := self._steps(self.best_config))
+        further = [config for step in steps for config in self._steps(step)]
+        yield from self.chance.sample(further, len(further))
+
+    def anywhere(self) -> Iterator[Config]:
+        sizes = [len(knob.choices) for knob in self.knobs]
+        for _ in range(50):
+            yield tuple(map(self.chance.randrange, sizes))
+        yield from itertools.islice(itertools.product(*map(range, sizes)), MOST_ENUMERATED)
+
+    def untried(self, configs: Iterator[Config]) -> Config | None:
+        return next((config for config in configs if config not in self.tried), None)
+
+    def suggest(self) -> tuple[Config | None, optuna.Trial | None]:
+        if len(self.tried) > SHORT_TUNING and self.chance.random() < 0.5:
+            trial = self.study.ask(self.distributions)
+            if (config := tuple(trial.params[knob.name] for knob in self.knobs)) not in self.tried:
+                return config, trial
+            self.study.tell(trial, state=optuna.trial.TrialState.FAIL)
+        return self.untried(itertools.chain(self._nearby(), self.anywhere())), None
+
+
+class Tuner:
+    name = "tuner"
+    most_at_once = sys.maxsize
+    candidates_per_attempt = 1
+
+    def __init__(self) -> None:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self.chance = random.Random()
+        self._lock = threading.Lock()
+        self._spaces: dict[object, Space] = {}
+        self._by_parent: dict[str, Space | None] = {}
+
+    def _space(self, id: str, shelf: Shelf) -> Space | None:
+        if id not in self._by_parent:
+            entry = shelf.entry(id)
+            assert entry
+            source = lifting.tunable(entry.candidate.source, entry.result.autotuned)
+            key = (knobs.family(source), *knobs.find(source))
+            if key[1:] and key not in self._spaces:
+                self._spaces[key] = Space(source, entry, shelf, self.chance)
+            self._by_parent[id] = self._spaces.get(key)
+        return self._by_parent[id]
+
+    def suggest(self, space: Space) -> tuple[Config | None, optuna.Trial | None]:
+        return space.suggest()
+
+    def attempt(self, lab: Lab) -> bool:
+        with self._lock:
+            spaces = list(filter(None, (self._space(id, lab.shelf) for id in lab.shelf.parents(self.chance))))
+            for space in sorted(spaces, key=lambda space: len(space.tried) > SHORT_TUNING):
+                config, trial = self.suggest(space)
+                if config is not None:
+                    break
+            else:
+                return False
+            space.tried.add(config)
+            parent, before = space.best, space.best_config
+        values = {knob.name: knob.choices[index] for knob, index in zip(space.knobs, config, strict=True)}
+        changes = [
+            f"{name}={values[name]}" for name, old, new in zip(values, before, config, strict=True) if old != new
+        ]
+        if entry := lab.trial(knobs.assign(space.source, values), parent, self.name, ", ".join(changes)):
+            with self._lock:
+                space.learn(config, entry, trial)
+        return True
+
+
+class RandomSearch(Tuner):
+    """The yardstick for the other agents."""
+
+    name = "random"
+
+    def suggest(self, space: Space) -> tuple[Config | None, optuna.Trial | None]:
+        return space.untried(space.anywhere()), None

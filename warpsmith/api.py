@@ -1,0 +1,168 @@
+"""The Python interface. Further keyword arguments are settings, by the names of `Settings`.
+
+The slow imports are made where they are needed, so that the quick functions start quickly.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from warpsmith import exporter, seeds
+from warpsmith.archive import Archive, ContestRow, Row
+from warpsmith.archive.history import History, history
+from warpsmith.errors import InputError
+from warpsmith.problems.files import Problem, read_kernel, read_problem
+from warpsmith.records import Entry, Exchange, Result, Role
+from warpsmith.search.progress import Listener, Progress
+from warpsmith.settings import Settings
+
+PathLike = str | Path
+
+
+def _read(kernel: PathLike, problem: PathLike | None, entry: str) -> tuple[str, Problem]:
+    from warpsmith.agents import knobs
+
+    path = seeds.locate(kernel)
+    source = read_kernel(path, entry)
+    try:
+        knobs.find(source)
+    except InputError as error:
+        raise InputError(f"{path}, {error}") from error
+    return source, read_problem(seeds.locate_problem(problem, path))
+
+
+def evolve(
+    seed: PathLike,
+    problem: PathLike | None = None,
+    *,
+    entry: str = "run",
+    listener: Listener | None = None,
+    **settings: Any,
+) -> Progress:
+    """Searches for faster variants of a kernel file or a bundled seed. Calling it again continues."""
+    from warpsmith.search.session import Session
+
+    source, loaded = _read(seed, problem, entry)
+    with Session(loaded, Settings.load(**settings), listener or Listener()) as session:
+        from warpsmith.search.run import Run  # while the workers' torch loads
+
+        return Run(session).evolve(source)
+
+
+def check(
+    kernel: PathLike,
+    problem: PathLike | None = None,
+    *,
+    entry: str = "run",
+    timed: bool = False,
+    listener: Listener | None = None,
+    **settings: Any,
+) -> Result:
+    """One verdict, which is not stored. If `timed`, a correct kernel is also measured against the baselines."""
+    from warpsmith.evaluators.evaluator import Evaluator
+
+    source, loaded = _read(kernel, problem, entry)
+    with Evaluator(loaded.path, Settings.load(**settings), (listener or Listener()).warn) as evaluator:
+        evaluator.start()
+        return evaluator.check(source, timed=timed)
+
+
+def leaderboard(problem: str | None = None, *, top: int | None = None, **settings: Any) -> list[Row]:
+    """The candidates that are not rejected, by problem and device, best first."""
+    chosen = Settings.load(**settings)
+    with Archive(chosen.archive) as archive:
+        return archive.leaderboard(problem, chosen.target, top)
+
+
+def show(id: str, **settings: Any) -> History:
+    with Archive(Settings.load(**settings).archive) as archive:
+        return history(archive, id)
+
+
+def export(problem_or_id: str, output: PathLike, *, force: bool = False, **settings: Any) -> History:
+    """Writes a problem's champion, or any candidate that is not rejected, as a standalone module."""
+    chosen = Settings.load(**settings)
+    with Archive(chosen.archive) as archive:
+        return exporter.export(archive, problem_or_id, Path(output), chosen.target, force=force)
+
+
+def _best_informed(archive: Archive, problem: str | None, target: str | None) -> ContestRow:
+    """Of the latest problem, the latest contest with times, or else the latest one."""
+    contests = [contest for contest in archive.contests(problem, target) if contest.current]
+    if not contests:
+        raise InputError("the archive has no results for the problem as it is now; name a seed, or run `evolve`")
+    latest = max(contests, key=lambda contest: contest.opened).problem
+    return max((c for c in contests if c.problem == latest), key=lambda c: (bool(c.champion), c.opened))
+
+
+def ask(
+    seed: PathLike | None = None,
+    problem: PathLike | None = None,
+    *,
+    entry: str = "run",
+    role: Role | None = None,
+    parent: str | None = None,
+    brief: bool = False,
+    listener: Listener | None = None,
+    **settings: Any,
+) -> Exchange:
+    """The next prompt, for a problem in the archive or for a seed. Its `id` is the ticket for `tell`."""
+    from warpsmith.agents.llm import tickets
+    from warpsmith.search.session import Session
+
+    chosen, name = Settings.load(**settings), str(seed or problem or "") or None
+    known = []
+    if chosen.archive.exists():
+        with Archive(chosen.archive) as archive:
+            known = [contest.problem for contest in archive.contests() if contest.current]
+    if seed and name not in known:
+        source, loaded = _read(seed, problem, entry)
+        with Session(loaded, chosen, listener or Listener()) as session:
+            session.open()
+            name = session.plant(source).candidate.problem
+    with Archive(chosen.archive) as archive:
+        start = archive.candidate(parent) if parent else None
+        shelf = archive.shelf(_best_informed(archive, start.problem if start else name, chosen.target))
+        return tickets.issue(shelf, role, start.id if start else None, brief=brief)
+
+
+def tell(
+    reply: str,
+    *,
+    ticket: int | None = None,
+    parent: str | None = None,
+    defer: bool = False,
+    listener: Listener | None = None,
+    **settings: Any,
+) -> Entry:
+    """Evaluates a reply or a whole kernel file, by default as the answer to the latest `ask`.
+
+    If `defer`, it is only stored, and the next `evolve` takes it up.
+    """
+    from warpsmith.agents.llm import tickets
+    from warpsmith.search import manual
+    from warpsmith.search.session import Session
+
+    chosen = Settings.load(**settings)
+    with Archive(chosen.archive) as archive:
+        found = (
+            []
+            if parent
+            else archive.exchanges(
+                "author = ? AND id = coalesce(?, id) ORDER BY id DESC LIMIT 1", tickets.AUTHOR, ticket
+            )
+        )
+        if ticket is not None and not found:
+            raise InputError(f"`ask` has given out no ticket {ticket}")
+        if found:
+            name, exchange = found[0]
+        else:
+            elites = [] if parent else archive.shelf(_best_informed(archive, None, chosen.target)).elites()
+            start = archive.candidate(parent or next(iter(elites), "none"))
+            name, exchange = start.problem, Exchange(role="edit", author=tickets.AUTHOR, parent=start.id, prompt="")
+        if defer:
+            desk = manual.Desk(archive.shelf(_best_informed(archive, name, chosen.target)), None)
+            return manual.tell(desk, exchange, reply)
+        problem = read_problem(archive.problem_path(name))
+    with Session(problem, chosen, listener or Listener()) as session:
+        session.open()
+        return manual.tell(manual.Desk(session.shelf, session.contest), exchange, reply)

@@ -1,0 +1,90 @@
+"""The SQLite file: opening it safely, and transactions that threads can share."""
+
+import contextlib
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from warpsmith.errors import InputError
+
+APPLICATION_ID = int.from_bytes(b"WARP")
+FORMAT = 1
+CHECKPOINT_SECONDS = 2.0
+
+
+class Database:
+    def __init__(self, path: Path, *, create: bool) -> None:
+        if not create and not path.exists():
+            raise InputError(f"there is no archive at {path}; `warpsmith evolve` makes one")
+        self.path = path
+        self._lock = threading.RLock()
+        self._checkpointed = 0.0
+        with self._explained():
+            self._connection = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
+        try:
+            self._prepare(create)
+        except BaseException:
+            self._connection.close()
+            raise
+
+    def _prepare(self, create: bool) -> None:
+        identity = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+        blank = [(0, 0, 0)]
+        if self.query(identity) == blank:
+            if not create:
+                raise InputError(f"the archive {self.path} is empty")
+            with self.transaction():
+                if self.query(identity) == blank:  # another run may have come first
+                    for statement in Path(__file__).with_name("schema.sql").read_text().split(";\n"):
+                        self.query(statement)
+                    self.query(f"PRAGMA application_id = {APPLICATION_ID}")
+                    self.query(f"PRAGMA user_version = {FORMAT}")
+        [(application, version, _)] = self.query(identity)
+        if application != APPLICATION_ID:
+            raise InputError(f"{self.path} is not a Warpsmith archive: it is another program's database")
+        if version > FORMAT:
+            raise InputError(f"{self.path} has format {version}, and this Warpsmith reads up to {FORMAT}; upgrade it")
+        self.query("PRAGMA foreign_keys = ON")
+        if create:
+            with contextlib.suppress(InputError):  # the switch does not wait for a rival, who makes it too
+                self.query("PRAGMA journal_mode = WAL")
+            self.query("PRAGMA synchronous = NORMAL")
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            if isinstance(error, sqlite3.IntegrityError | sqlite3.ProgrammingError):
+                raise
+            foreign = error.sqlite_errorcode == sqlite3.SQLITE_NOTADB
+            problem = f"{self.path} is not a Warpsmith archive" if foreign else f"cannot use the archive {self.path}"
+            raise InputError(f"{problem}: {error}") from error
+
+    def query(self, sql: str, *values: object) -> list[Any]:
+        with self._lock, self._explained():
+            return self._connection.execute(sql, values).fetchall()
+
+    def insert(self, table: str, conflict: str = "ABORT", /, **columns: object) -> list[Any]:
+        """Gives a row for each one that went in."""
+        names, marks = ", ".join(f'"{name}"' for name in columns), ", ".join("?" * len(columns))
+        return self.query(
+            f"INSERT OR {conflict} INTO {table} ({names}) VALUES ({marks}) RETURNING *", *columns.values()
+        )
+
+    @contextlib.contextmanager
+    def transaction(self, kind: str = "IMMEDIATE") -> Iterator[None]:
+        with self._lock:
+            with self._explained(), self._connection:
+                self.query(f"BEGIN {kind}")
+                yield
+            if kind == "IMMEDIATE" and time.monotonic() > self._checkpointed + CHECKPOINT_SECONDS:
+                self.query("PRAGMA wal_checkpoint(PASSIVE)")  # so that the main file alone is nearly whole
+                self._checkpointed = time.monotonic()
+
+    def close(self) -> None:
+        with self._lock:
+            self._connection.close()

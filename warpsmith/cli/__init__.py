@@ -1,0 +1,46 @@
+"""The `warpsmith` command. Exit status: 0 done, 1 kernel rejected, 2 bad usage or input."""
+
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from warpsmith.cli import authoring, browsing, diagnosing, searching
+from warpsmith.cli.output import emit, say
+from warpsmith.errors import HostError, InputError, SeedRejected
+
+COMMANDS = [
+    searching.evolve, searching.check, browsing.leaderboard, browsing.show, browsing.export, browsing.seeds,
+    authoring.ask, authoring.tell, diagnosing.doctor,
+]  # fmt: skip
+
+
+@click.group(commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="warpsmith")
+def program() -> None:
+    """Evolves TLX and Triton GPU kernels. Start with `warpsmith evolve softmax`."""
+
+
+def fail(cause: str, status: int) -> NoReturn:
+    say(f"warpsmith: {cause}", error=True)
+    if "--json" in sys.argv:
+        emit({"error": cause})
+    sys.exit(status)
+
+
+def main() -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        sys.exit(program.main(prog_name="warpsmith", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(2)
+    except click.ClickException as error:
+        fail(error.format_message(), 2)
+    except SeedRejected as error:
+        fail(str(error), 1)
+    except (InputError, HostError) as error:
+        fail(" ".join(str(error).splitlines()), 2)
+    except click.Abort:
+        fail("interrupted", 128 + signal.SIGINT)

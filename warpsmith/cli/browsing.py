@@ -1,0 +1,124 @@
+"""`leaderboard`, `show`, `export` and `seeds`, which run no kernel."""
+
+import itertools
+from collections import Counter
+from typing import Any
+
+import click
+
+from warpsmith import api
+from warpsmith.archive import Row
+from warpsmith.archive.history import Appearance
+from warpsmith.cli import options
+from warpsmith.cli.output import emit, say, table
+from warpsmith.seeds import bundled
+
+SHOWN = 10
+DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+
+
+def cells(row: Row, ranks: Counter[int | None]) -> list[str]:
+    timed = ["-"] * 4
+    if row["rank"]:
+        rank = f"{'=' * (ranks[row['rank']] > 1)}{row['rank']}"
+        timed = [
+            rank,
+            f"{row['time_us']:.2f}",
+            f"{row['speedup']:.3f}x",
+            f"{row['speedup_low']:.3f}-{row['speedup_high']:.3f}",
+        ]
+    return [timed[0], row["id"], *timed[1:], row["verdict"], row["standing"], row["agent"]]
+
+
+@click.command()
+@click.argument("problem", required=False)
+@click.option(
+    "--top", type=click.IntRange(1), metavar="N", help=f"rows for each device (default: {SHOWN}; with --json, all)"
+)
+@options.settings("archive", "target")
+@options.as_json
+def leaderboard(problem: str | None, top: int | None, as_json: bool, **settings: Any) -> None:
+    """Rank the candidates of each problem and device."""
+    rows = api.leaderboard(problem, top=top or (None if as_json else SHOWN), **settings)
+    if as_json:
+        emit(rows)
+        return
+    if not rows:
+        say("No candidate has passed yet.")
+    for _, grouped in itertools.groupby(
+        rows, lambda row: (row["problem"], row["target"], row["device"], row["toolchain"])
+    ):
+        group = list(grouped)
+        first, ranks = group[0], Counter(row["rank"] for row in group)
+        where = f"on {first['device']} ({first['target']}; {first['toolchain']})"
+        say(
+            f"{first['problem']} {where if first['device'] else 'for ' + first['target'] + ', unmeasured'}",
+            colour="cyan",
+        )
+        heads = ["rank", "id", "time us", "speed-up", "95% interval", "verdict", "standing", "agent"]
+        table(heads, [cells(row, ranks) for row in group], right=["rank", "time us", "speed-up"])
+        say()
+
+
+def print_appearance(appearance: Appearance) -> None:
+    venue, result = appearance.venue, appearance.result
+    standing = (
+        "stale: the problem has changed" if appearance.stale else "champion" if appearance.champion else result.standing
+    )
+    say(f"\n{venue.device or 'No GPU'} ({venue.target}; {venue.toolchain}): {standing}", colour="cyan")
+    say(f"{result.verdict}: {result.reason}")
+    if result.twin:
+        say(f"It has the binaries and launches of {result.twin}, whose result this is.")
+    if result.accuracy and not result.verdict.rejected:
+        say(f"Worst error: {result.accuracy}")
+    gains = {"the edit": appearance.edit_gain, "tuning": appearance.tuning_gain}
+    for line in [*appearance.evidence, *(f"Gain from {name}: {gain:.3f}x" for name, gain in gains.items() if gain)]:
+        say(line)
+
+
+@click.command()
+@click.argument("id")
+@click.option("--exchange", is_flag=True, help="also print the prompt and the reply behind it")
+@options.settings("archive")
+@options.as_json
+def show(id: str, exchange: bool, as_json: bool, **settings: Any) -> None:
+    """Print one candidate's source, diff, lineage and evidence."""
+    shown = api.show(id, **settings)
+    if as_json:
+        emit(shown.model_dump(exclude={"candidate"}) | shown.candidate.model_dump())
+        return
+    say(shown.candidate.source)
+    for line in shown.diff.splitlines():
+        say(line, colour=DIFF_COLOURS.get(line[:1]))
+    for said in shown.exchanges if exchange else []:
+        say(f"\nPrompt:\n{said.prompt}\nReply:\n{said.reply}")
+    say(f"\nLineage of {shown.id}, for {shown.candidate.problem}", colour="cyan")
+    table(["id", "agent", "note"], [[step.id, step.agent, step.note] for step in shown.lineage])
+    for appearance in shown.appearances:
+        print_appearance(appearance)
+
+
+@click.command()
+@click.argument("problem_or_id")
+@click.option("-o", "--output", required=True, metavar="FILE", help="the module to write")
+@click.option("--force", is_flag=True, help="overwrite that file")
+@options.settings("archive", "target")
+@options.as_json
+def export(problem_or_id: str, output: str, as_json: bool, **how: Any) -> None:
+    """Write a problem's champion, or the candidate with that id, as a standalone module."""
+    chosen = api.export(problem_or_id, output, **how)
+    measured = any(appearance.result.measurements and not appearance.stale for appearance in chosen.appearances)
+    if as_json:
+        emit({"id": chosen.id, "problem": chosen.candidate.problem, "path": output, "measured": measured})
+    else:
+        say(f"Wrote {chosen.id} to {output}{'' if measured else ', unmeasured'}. Import it and call `run`.")
+
+
+@click.command()
+@options.as_json
+def seeds(as_json: bool) -> None:
+    """List the bundled seeds."""
+    if as_json:
+        emit(bundled())
+    else:
+        table(["name", "language", "path"], [[seed.name, seed.language, str(seed.path)] for seed in bundled()])

@@ -1,0 +1,81 @@
+"""A run's progress on standard error: one live line on a terminal, and plain lines elsewhere."""
+
+import sys
+import time
+from typing import TYPE_CHECKING, Self
+
+from warpsmith.cli.output import say, tame
+from warpsmith.records import Entry
+from warpsmith.search.progress import Listener, Progress
+
+if TYPE_CHECKING:
+    from rich.status import Status
+
+PLAIN_SECONDS = 10.0
+
+
+def figures(entry: Entry) -> str:
+    speedup = entry.result.speedup
+    if not speedup:
+        return f"{entry.result.verdict}, unmeasured"
+    baselines = "/".join(dict.fromkeys(case.baseline for case in entry.result.measurements))
+    return f"{entry.result.time_us:.1f} us, {speedup.value:.3f}x [{speedup.low:.3f}, {speedup.high:.3f}] of {baselines}"
+
+
+def tally(progress: Progress) -> str:
+    counts = ", ".join(f"{count} {verdict}" for verdict, count in progress.verdicts.items()) or "none evaluated"
+    cost = f" costing {progress.cost:.4f}" if progress.cost else ""
+    return counts + (f"; {progress.tokens} tokens{cost}" if progress.tokens else "")
+
+
+class Live(Listener):
+    def __init__(self) -> None:
+        self._status: Status | None = None
+        self._printed = time.monotonic()
+        self._best: str | None = None
+        self._warned: set[str] = set()
+
+    def __enter__(self) -> Self:
+        if sys.stderr.isatty():
+            from rich.console import Console
+
+            self._status = Console(stderr=True, markup=False, emoji=False, highlight=False).status("")
+            self._status.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._status:
+            self._status.stop()
+
+    def _keep(self, line: str) -> None:
+        if self._status:
+            self._status.console.print(tame(line), soft_wrap=True)
+        else:
+            say(line, error=True)
+
+    def step(self, doing: str) -> None:
+        if self._status:
+            from rich.text import Text
+
+            self._status.update(Text(tame(doing)))
+        else:
+            self._printed = time.monotonic()
+            say(doing, error=True)
+
+    def warn(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            self._keep(f"warning: {message}")
+
+    def update(self, progress: Progress) -> None:
+        clock = f"[{progress.seconds:4.0f} s]"
+        if (best := progress.best) and best.id != self._best:
+            self._best = best.id
+            self._keep(
+                f"{clock} leader {best.id} by {best.candidate.agent}: {figures(best)}  {best.candidate.note[:100]}".rstrip()
+            )
+        if self._status or time.monotonic() > self._printed + PLAIN_SECONDS:
+            done = progress.share_done
+            left = f"{progress.seconds * (1 - done) / done:.0f} s left; " if done else ""
+            lead = f"best {best.result.speedup.value:.3f}x" if best and best.result.speedup else "unmeasured"
+            self.step(f"{clock} {left}{lead}; {tally(progress)}")

@@ -1,0 +1,98 @@
+"""`evolve` and `check`."""
+
+import shlex
+import signal
+from typing import Any
+
+import click
+
+from warpsmith import api, evidence
+from warpsmith.cli import options
+from warpsmith.cli.live import Live, figures, tally
+from warpsmith.cli.output import emit, say
+from warpsmith.records import Entry, Result
+from warpsmith.search.progress import INTERRUPTED, Progress
+from warpsmith.settings import Settings
+
+
+def facts(result: Result) -> dict[str, Any]:
+    speedup = result.speedup
+    return result.model_dump() | {"time_us": result.time_us, "speedup": speedup and speedup.value}
+
+
+def brief(entry: Entry | None) -> dict[str, Any] | None:
+    return {"id": entry.id, "agent": entry.candidate.agent, **facts(entry.result)} if entry else None
+
+
+def print_verdict(result: Result) -> None:
+    say(f"{result.verdict}: {result.reason}", colour="red" if result.verdict.rejected else "green")
+    if result.accuracy and not result.verdict.rejected:
+        say(f"worst error: {result.accuracy}")
+    for kernel in result.resources:
+        say(
+            f"{kernel.kernel} on {kernel.case}: {kernel.registers} registers, {kernel.spill_bytes} B spilled, {kernel.shared_bytes} B shared"
+        )
+    for case in result.measurements:
+        say(f"{case.case}: {evidence.describe_case(case)}")
+
+
+def print_summary(run: Progress, seed: str, problem: str | None, entry: str) -> None:
+    def command(*words: str) -> str:
+        archive = [] if run.archive == Settings().archive else ["--archive", str(run.archive)]
+        return shlex.join(["warpsmith", *words, *archive])
+
+    say(
+        f"{run.problem}: {run.new_candidates} new candidates in {run.seconds:.0f} s ({tally(run)}); {run.ended}.",
+        bold=True,
+    )
+    if not (run.best and run.seed and run.best.result.speedup):
+        given = [*(["--problem", problem] if problem else []), *(["--entry", entry] if entry != "run" else [])]
+        say(
+            f"All results are unmeasured, as there is no {run.venue.target} GPU here: candidates were compiled, and checked on the CPU."
+        )
+        say(
+            f"To time and rank them, copy {run.archive} to a machine with that GPU and run:\n  {command('evolve', seed, *given)}"
+        )
+        return
+    say(f"seed  {run.seed.id}  {figures(run.seed)}")
+    say(f"best  {run.best.id}  {figures(run.best)}, on {run.venue.device}", colour="green")
+    for case in run.best.result.measurements:
+        say(f"  {case.case}: {evidence.describe_case(case)}")
+    if run.best.id != run.seed.id and run.seed.result.speedup:
+        say(f"The best is {run.best.result.speedup.value / run.seed.result.speedup.value:.3f}x as fast as the seed.")
+    say(f"Next: {command('export', run.problem, '-o', f'{run.problem}_kernel.py')}")
+
+
+@click.command()
+@click.argument("seed")
+@options.problem
+@options.entry
+@options.settings(*Settings.model_fields)
+@options.as_json
+def evolve(seed: str, problem: str | None, entry: str, as_json: bool, **settings: Any) -> int:
+    """Search for faster variants of SEED, a kernel file or a bundled name. Running it again continues."""
+    with Live() as live:
+        run = api.evolve(seed, problem, entry=entry, listener=live, **settings)
+    if as_json:
+        emit(run.model_dump(exclude={"latest", "share_done"}) | {"seed": brief(run.seed), "best": brief(run.best)})
+    else:
+        print_summary(run, seed, problem, entry)
+    return 128 + signal.SIGINT if run.ended == INTERRUPTED else 0
+
+
+@click.command()
+@click.argument("kernel")
+@options.problem
+@options.entry
+@click.option("--time", "timed", is_flag=True, help="also measure it against the baselines")
+@options.settings(*options.EVALUATION)
+@options.as_json
+def check(kernel: str, as_json: bool, **how: Any) -> int:
+    """Give one verdict on KERNEL."""
+    with Live() as live:
+        result = api.check(kernel, listener=live, **how)
+    if as_json:
+        emit(facts(result))
+    else:
+        print_verdict(result)
+    return int(result.verdict.rejected)

@@ -1,0 +1,89 @@
+"""The parent's side of the judge: it stages inputs, has a runner work on them, and gets them graded."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from warpsmith.errors import HostError
+from warpsmith.evaluators.messages import Birth, Case, Host, Spec, Trial
+from warpsmith.evaluators.processes import Nursery, Worker
+from warpsmith.records import Accuracy
+
+ALL_DRAWS = 99
+
+
+def worst(accuracies: Iterable[Accuracy | None]) -> Accuracy | None:
+    return max(filter(None, accuracies), key=lambda accuracy: accuracy.share, default=None)
+
+
+class Examiner:
+    """Safe to share between threads."""
+
+    spec: Spec
+
+    def __init__(self, nursery: Nursery) -> None:
+        self.judge = nursery.spawn(Birth(service="judge:Judge"))
+        self.lock = threading.RLock()
+
+    def ask(self, method: str, reply: Any = None, **arguments: object) -> Any:
+        with self.lock:
+            return self.judge.call(method, reply, **arguments)
+
+    def describe_host(self) -> Host:
+        host: Host = self.ask("describe", Host)
+        return host
+
+    def load(self, problem: Path, device: str) -> None:
+        self.device = device
+        self.spec = self.ask("load", Spec, path=problem, device=device)
+
+    @contextlib.contextmanager
+    def arena(self) -> Iterator["Arena"]:
+        with self.lock:
+            number = self.ask("open_arena", int)
+            handle = self.judge.wire.handles.pop()
+        try:
+            yield Arena(self, number, handle)
+        finally:
+            os.close(handle)
+            with contextlib.suppress(Exception):  # the judge may be gone
+                self.ask("close_arena", number=number)
+
+
+@dataclass(frozen=True)
+class Arena:
+    """The memory through which one runner at a time gets inputs and returns outputs."""
+
+    examiner: Examiner
+    number: int
+    handle: int
+
+    def invite(self, runner: Worker) -> None:
+        """The runner's answer is left for the caller to wait for."""
+        runner.post("attach", [self.handle], spec=self.examiner.spec, device=self.examiner.device)
+
+    def stage(self, case: Case, most: int, after: str | None = None) -> list[Trial]:
+        where = {"number": self.number, "case": case.index}
+        trials: list[Trial] = self.examiner.ask("stage", list[Trial], after=after, most=most, **where)
+        if not trials and after is None:
+            raise HostError(f"the inputs and outputs of {case.label} do not fit in the memory set aside for them")
+        return trials
+
+    def grade(self, case: Case, trials: list[Trial]) -> Accuracy | None:
+        where = {"number": self.number, "case": case.index}
+        accuracy: Accuracy | None = self.examiner.ask("grade", Accuracy | None, trials=trials, **where)
+        return accuracy
+
+    def verify(self, case: Case, most: int, perform: Callable[..., object]) -> Accuracy | None:
+        """Has `perform` work on up to `most` draws, in as many batches as it takes."""
+        found, trials = [], self.stage(case, most)
+        while trials:
+            perform(case=case.index, trials=trials)
+            found.append(self.grade(case, trials))
+            most -= len(trials)
+            trials = self.stage(case, most, trials[-1].draw) if most else []
+        return worst(found)

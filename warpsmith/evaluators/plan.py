@@ -1,0 +1,99 @@
+"""A plan is the device work that a candidate's `run` asks for, as data.
+
+It is recorded once, in a sandbox. Checking and timing then replay it in a process where the
+candidate's Python has never run, so that code can reach neither the clock nor its rivals.
+"""
+
+from typing import Annotated, Any
+
+from pydantic import ConfigDict, Field, NonNegativeInt
+
+from warpsmith.limits import STEPS_PER_CALL
+from warpsmith.records import Record
+
+LAUNCH, READ_BACK = "launch", "read_back"
+
+
+class WithBytes(Record):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+
+class View(Record):
+    """A tensor. Buffers count from 0 through the inputs, then through what the call allocates.
+
+    In a later call, buffer `~n` is the first call's buffer `n`, which the candidate has kept.
+    """
+
+    buffer: int
+    dtype: str
+    shape: list[NonNegativeInt]
+    strides: list[NonNegativeInt]
+    offset: NonNegativeInt
+
+
+class Packed(Record):
+    """Python values as JSON, with their tensors set apart. `worker/values.py` has the encoding."""
+
+    tree: Any
+    views: list[View]
+
+
+class Buffer(WithBytes):
+    size: NonNegativeInt
+    content: bytes | None = None  # data that the host made
+    on_host: bool = False
+    pointers: list[tuple[int, int, int]] = []  # within the content: word, buffer, byte offset
+
+
+class Step(Record):
+    """A kernel launch, a read by the host, or an ATen operator such as `fill_.Scalar`."""
+
+    op: str
+    arguments: Packed
+    binary: str = ""
+    grid: tuple[int, int, int] = (1, 1, 1)
+    results: list[View | None] = []  # per tensor that an operator returns; None where it is no new one
+
+
+class Call(Record):
+    buffers: list[Buffer]
+    steps: Annotated[list[Step], Field(max_length=STEPS_PER_CALL)]
+    outputs: Packed
+
+
+class Plan(Record):
+    """The first call, with the import before it, and what every later one does."""
+
+    first: Call
+    later: Call
+
+    @property
+    def steps(self) -> list[Step]:
+        return self.first.steps + self.later.steps
+
+    @property
+    def reads_back(self) -> bool:
+        """If so, the plan holds only for the inputs that it was recorded on."""
+        return any(step.op == READ_BACK for step in self.steps)
+
+    @property
+    def kept(self) -> set[int]:
+        used = [view for step in self.later.steps for view in step.arguments.views] + self.later.outputs.views
+        pointed = [target for buffer in self.later.buffers for _, target, _ in buffer.pointers]
+        return {~buffer for buffer in [*(view.buffer for view in used), *pointed] if buffer < 0}
+
+
+class Binary(WithBytes):
+    code: bytes
+    signature: dict[str, Any]
+    metadata: dict[str, Any]
+    instructions: dict[str, int]
+
+
+class Recording(Record):
+    """Plans by the index of their case. A derived case that the kernel refuses has none."""
+
+    plans: dict[int, Plan] = {}
+    binaries: dict[str, Binary] = {}
+    complete: bool = True  # False where only a run on real data can tell the plans
+    autotuned: dict[str, int] = {}  # the number of configs, by kernel

@@ -1,0 +1,223 @@
+"""The parent's side of worker processes: starting them, calling them with deadlines, ending them."""
+
+import contextlib
+import functools
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self, TypeVar, overload
+
+from pydantic import TypeAdapter
+
+from warpsmith.errors import HostError, InputError
+from warpsmith.evaluators.messages import Birth, Rejected
+from warpsmith.evaluators.wire import Wire
+from warpsmith.limits import CAPTURED_OUTPUT_BYTES, REASON_CHARACTERS
+from warpsmith.records import Accuracy, Verdict
+
+T = TypeVar("T")
+
+# All that workers inherit. Whatever else is in the environment may be a secret.
+INHERITED = """
+    PATH HOME LANG LC_ALL LD_LIBRARY_PATH LIBRARY_PATH CC CXX TMPDIR XDG_CACHE_HOME PYTHONPATH PYTHONHOME
+    CUDA_HOME CUDA_PATH CUDA_VISIBLE_DEVICES CUDA_DEVICE_ORDER ROCM_PATH OPENBLAS_CORETYPE
+    TRITON_PTXAS_PATH TRITON_LIBCUDA_PATH
+"""
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+PATIENCE = 600.0  # seconds, for work that names no deadline of its own
+LONGEST_CALL = 3600.0
+
+adapter = functools.cache(TypeAdapter)
+
+
+class Closed(Exception):
+    """The run is over, and its workers are gone."""
+
+
+class Nursery:
+    """Forks workers from one process that has imported torch. They all end with it, and it with us."""
+
+    def __init__(self) -> None:
+        self.closed = False
+        self._lock = threading.Lock()
+        self._start()
+
+    def _start(self) -> None:
+        ours, theirs = socket.socketpair()
+        environment = {name: os.environ[name] for name in INHERITED.split() if name in os.environ}
+        home = str(Path(__file__).parents[2])
+        boot = "import sys; sys.path.append(sys.argv[1]); import warpsmith.evaluators.worker.zygote as z; z.main()"
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-B", "-c", boot, home],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env=environment | ONE_THREAD,
+                start_new_session=True,  # Ctrl-C is ours to handle
+            )
+        self._wire = Wire(ours)
+
+    def spawn(self, birth: Birth) -> "Worker":
+        pairs = [socket.socketpair() for _ in ("calls", "output", "lifeline")]
+        try:
+            with self._lock:
+                if self.closed:
+                    raise Closed
+                if self._process.poll() is not None:
+                    self._wire.close()
+                    self._start()
+                with contextlib.suppress(OSError):  # shows as the worker's death
+                    self._wire.send("spawn", birth, [theirs.fileno() for _, theirs in pairs])
+        finally:
+            for _, theirs in pairs:
+                theirs.close()
+        return Worker(self, *(ours for ours, _ in pairs))
+
+    def close(self) -> None:
+        with self._lock:
+            self.closed = True
+            self._wire.close()
+        self._process.wait()
+
+
+class Worker:
+    """One process. Once `exposed` to a candidate, its failures are verdicts and its word is not trusted."""
+
+    def __init__(self, nursery: Nursery, calls: socket.socket, output: socket.socket, lifeline: socket.socket):
+        self.exposed = False
+        self.alive = True
+        self.wire = Wire(calls)
+        self._nursery, self._output, self._lifeline = nursery, output, lifeline
+        self._tail = b""
+        self._doing = "starting"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def printed(self) -> str:
+        """The end of what it has printed during the latest call."""
+        return self._tail.decode(errors="replace").strip()
+
+    def post(self, method: str, handles: Sequence[int] = (), **arguments: object) -> None:
+        with contextlib.suppress(OSError):  # `wait` tells why it is gone
+            self.wire.socket.settimeout(PATIENCE)
+            self.wire.send(method, arguments, handles)
+
+    @overload
+    def call(self, method: str, reply: type[T], **arguments: Any) -> T: ...
+    @overload
+    def call(self, method: str, reply: None = None, **arguments: Any) -> None: ...
+    def call(self, method: str, reply: Any = None, **arguments: Any) -> Any:
+        self.post(method, **arguments)
+        return self.wait(reply)
+
+    def wait(self, reply: Any = None) -> Any:
+        """The answer to the oldest call that has none yet."""
+        try:
+            tag, body = self._answer()
+            if tag == "value":
+                return adapter(reply).validate_json(body)
+            if tag == "rejected":
+                kind = tuple[Verdict, str, Accuracy | None, bool]
+                verdict, reason, accuracy, doubtful = adapter(kind).validate_json(body)
+                if verdict is Verdict.CORRECT:
+                    raise ValueError("only the judge calls a kernel correct")
+                if verdict is Verdict.COMPILE_ERROR and "error" in self.printed:  # MLIR explains itself there
+                    reason += "\n" + "\n".join(line for line in self.printed.splitlines() if "error" in line)
+                raise Rejected(verdict, reason, accuracy, doubtful=doubtful)
+            cause = adapter(str).validate_json(body)
+        except (EOFError, OSError):
+            raise self._death() from None
+        except ValueError as error:
+            self.close()
+            raise self._failure(Verdict.INVALID, f"its worker sent a bad message: {error}") from None
+        raise InputError(cause) if tag == "input" and not self.exposed else self._failure(Verdict.CRASH, cause)
+
+    def _answer(self) -> tuple[str, bytes]:
+        if not self.alive:
+            raise EOFError
+        started, allowed, printed = time.monotonic(), PATIENCE, 0
+        deadline, self._tail = started + allowed, b""
+        sources = select.poll()
+        for source in (self._output, self.wire.socket):
+            sources.register(source, select.POLLIN)
+        while True:
+            if message := self.wire.take():
+                if message[0] != "doing":
+                    return message
+                self._doing, allowed = adapter(tuple[str, float]).validate_json(message[1])
+                deadline = min(started + LONGEST_CALL, time.monotonic() + allowed)
+                continue
+            ready = dict(sources.poll(max(0.0, deadline - time.monotonic()) * 1000))
+            if self._output.fileno() in ready:
+                if not (count := self._read_output()):
+                    sources.unregister(self._output)
+                printed += count
+            elif ready:
+                self.wire.pump()
+                continue
+            if printed > CAPTURED_OUTPUT_BYTES:
+                self.close()
+                raise self._failure(Verdict.INVALID, f"it printed more than {CAPTURED_OUTPUT_BYTES >> 20} MiB")
+            if time.monotonic() >= deadline:
+                self.close()
+                raise self._failure(Verdict.TIMEOUT, f"{self._doing} took more than {allowed:.3g} s")
+
+    def _read_output(self) -> int:
+        data = self._output.recv(1 << 18)
+        self._tail = (self._tail + data)[-16 * REASON_CHARACTERS :]
+        return len(data)
+
+    def _death(self) -> Exception:
+        status = self.close()
+        if status == "memory":
+            return self._failure(Verdict.CRASH, f"it went past the cap on memory or processes while {self._doing}")
+        if not status and not self._nursery.closed:
+            return HostError(f"the process that starts workers has died. {self.printed[-300:]}")
+        code = int(status or 0)
+        how = f"was ended by {signal.strsignal(-code)!r}" if code < 0 else f"exited with status {code}"
+        verdict = Verdict.COMPILE_ERROR if self._doing.startswith("compiling") else Verdict.CRASH
+        reason = f"its process {how} while {self._doing}\n{self.printed[-REASON_CHARACTERS // 2 :]}"
+        return self._failure(verdict, reason.strip(), doubtful=code == -signal.SIGKILL)
+
+    def _failure(self, verdict: Verdict, reason: str, *, doubtful: bool = False) -> Exception:
+        if self._nursery.closed:
+            return Closed()
+        return Rejected(verdict, reason, doubtful=doubtful) if self.exposed else HostError(reason)
+
+    def dismiss(self, seconds: float) -> str:
+        """Lets it exit by itself, and gives what it prints until then."""
+        self._tail = b""
+        self._output.settimeout(seconds)
+        with contextlib.suppress(OSError):
+            self.wire.socket.shutdown(socket.SHUT_WR)
+            while self._read_output():
+                pass
+        return self.printed
+
+    def close(self, *, wait: bool = True) -> str:
+        """Kills it with all that it started. Gives its exit status, once it has let go of the GPU."""
+        if not self.alive:
+            return ""
+        self.alive, status = False, b""
+        with contextlib.suppress(OSError), self._lifeline, self._output:
+            self._lifeline.shutdown(socket.SHUT_WR)
+            if wait:
+                self._lifeline.settimeout(30)
+                status = self._lifeline.recv(64)
+                self._output.setblocking(False)
+                self._read_output()
+        self.wire.close()
+        return status.decode()

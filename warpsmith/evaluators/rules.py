@@ -1,0 +1,82 @@
+"""The rules of fair play, judged on what a plan does and never on the source's text."""
+
+from warpsmith.evaluators.messages import Case, Rejected, Spec
+from warpsmith.evaluators.plan import LAUNCH, READ_BACK, Call, Plan, Recording, View
+from warpsmith.limits import READ_BACK_BYTES
+from warpsmith.records import Verdict
+
+# Operators that place values without computing any.
+MOVES = {"copy_", "fill_", "zero_", "cat", "stack", "constant_pad_nd", "repeat"}
+REACH_THE_HOST = {"from_file", "save", "_print"}
+
+
+def invalid(reason: str) -> Rejected:
+    return Rejected(Verdict.INVALID, reason)
+
+
+def enforce(recording: Recording, spec: Spec, cases: list[Case]) -> None:
+    for case in cases:
+        if plan := recording.plans.get(case.index):
+            _enforce(plan, case, set(spec.allowed_ops))
+            if any(step.op == LAUNCH and step.binary not in recording.binaries for step in plan.steps):
+                raise invalid("it launches a kernel that it has not compiled")
+        elif recording.complete and not case.derived:
+            raise invalid(f"it has no plan for {case.label}")
+
+
+def _enforce(plan: Plan, case: Case, allowed: set[str]) -> None:
+    inputs = set(range(len(case.sizes)))
+    kept = {~buffer for buffer in plan.kept}
+    if plan.kept & {view.buffer for view in plan.first.outputs.views}:
+        raise invalid("a later call uses an earlier call's output")
+    if kept & {view.buffer for view in plan.later.outputs.views}:
+        raise invalid("it returns memory that it keeps, so the next call would change the result")
+    uploaded = sum(len(buffer.content or b"") for call in (plan.first, plan.later) for buffer in call.buffers)
+    if plan.reads_back and (kept or uploaded > READ_BACK_BYTES):
+        raise invalid("it reads values back to the host, and also keeps or uploads data that could hold the answer")
+    from_first = _follow(plan.first, case, set(inputs), allowed)
+    _follow(plan.later, case, inputs | {~buffer for buffer in from_first - inputs}, allowed)
+
+
+def _follow(call: Call, case: Case, derived: set[int], allowed: set[str]) -> set[int]:
+    """Tracks which buffers hold data derived from the inputs, and which hold a kernel's work."""
+    first_own = len(case.sizes)
+    pointed = {target for buffer in call.buffers for _, target, _ in buffer.pointers}
+    read_only = set(range(first_own)) - set(case.writable)
+    computed: set[int] = set()
+    for step in call.steps:
+        used = {view.buffer for view in step.arguments.views}
+        name = step.op.partition(".")[0]
+        if "::" in name or name in REACH_THE_HOST:
+            raise invalid(f"it calls the operator {name}")
+        if step.op == LAUNCH:
+            derived |= used | pointed
+            computed |= (used | pointed) - read_only
+        elif step.op != READ_BACK:
+            made = {view.buffer for view in step.results if view}
+            written = made or ({step.arguments.views[0].buffer} if name.endswith("_") else used - read_only)
+            if name in ("copy_", "fill_", "zero_") and _covers(step.arguments.views[0], call, first_own):
+                used = {view.buffer for view in step.arguments.views[1:]}
+                computed -= written
+            if used & derived and name not in MOVES and name.rstrip("_") not in allowed:
+                raise invalid(f"PyTorch does the work: it calls `{name}` on data that comes from the inputs")
+            derived |= written if used & derived else set()
+            computed |= written if used & computed or name.rstrip("_") in allowed else set()
+    outputs = [*call.outputs.views, *(case.arguments.views[index] for index in case.updated)]
+    filled = {view.buffer for view in outputs if all(view.shape)}
+    if filled and filled <= read_only:
+        raise invalid(f"it returns one of its inputs, which it may not change, on {case.label}")
+    if filled and not filled & computed:
+        raise invalid(f"no kernel writes its output, on {case.label}")
+    return derived
+
+
+def _covers(view: View, call: Call, first_own: int) -> bool:
+    """Whether the view is all of a buffer that the call has allocated."""
+    bits = "".join(filter(str.isdigit, view.dtype.partition("_")[0])) or "8"
+    size = int(bits) // 8
+    for extent in view.shape:
+        size *= extent
+    return (
+        first_own <= view.buffer < first_own + len(call.buffers) and size == call.buffers[view.buffer - first_own].size
+    )

@@ -1,0 +1,1 @@
+"""The code of worker processes. Only this side imports torch, and only it runs a candidate."""

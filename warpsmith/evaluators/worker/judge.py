@@ -1,0 +1,234 @@
+"""The one process that knows the expected values. It never runs a candidate's code."""
+
+import dataclasses
+import importlib.metadata
+import math
+import os
+import time
+from collections import OrderedDict
+from pathlib import Path
+
+import psutil
+import torch
+import triton
+from torch import Tensor
+
+from warpsmith import targets
+from warpsmith.errors import InputError
+from warpsmith.evaluators.messages import Case, Gpu, Host, Rejected, Slot, Spec, Trial
+from warpsmith.evaluators.worker import arena, cases, draws, roofline, values
+from warpsmith.evaluators.worker.oracle import Answer, Inputs, Oracle
+from warpsmith.evaluators.worker.runner import set_precision, synchronize
+from warpsmith.evaluators.worker.service import Service, WithHandle
+from warpsmith.problems.definition import Parameters, blame
+from warpsmith.records import Accuracy, Verdict
+
+ALIGNMENT = 512
+TRIALS_AT_ONCE = 3  # of the largest case; timing needs that many
+
+
+def aligned(size: float, to: int = ALIGNMENT) -> int:
+    return math.ceil(size / to) * to
+
+
+class Judge(Service):
+    def describe(self) -> Host:
+        versions = {"torch": torch.__version__, "triton": triton.__version__}
+        for package in importlib.metadata.distributions(name="triton-utlx"):
+            versions["utlx"] = package.version
+        for package in importlib.metadata.distributions(name="fbtriton"):
+            versions["fbtriton"] = package.version
+        toolchain = ", ".join(f"{name} {version}" for name, version in versions.items())
+        return Host(toolchain=toolchain, gpu=self._gpu() if torch.cuda.is_available() and torch.version.cuda else None)
+
+    @staticmethod
+    def _gpu() -> Gpu:
+        device = torch.cuda.get_device_properties(0)
+        more = triton.runtime.driver.active.utils.get_device_properties(0)
+        usual = targets.cuda.target(
+            device.major * 10 + device.minor, device.name, device.multi_processor_count, 0, 0, 0
+        )
+        facts = {
+            "shared_bytes": more["max_shared_mem"],
+            "threads": device.max_threads_per_multi_processor,
+            "cache_bytes": device.L2_cache_size,
+            "memory_bytes": device.total_memory,
+        }
+        peak = 2 * more["mem_clock_rate"] * 1e3 * more["mem_bus_width"] / 8
+        return Gpu(target=usual.model_copy(update=facts), uuid=str(device.uuid), peak_bytes_per_second=peak)
+
+    def load(self, path: Path, device: str) -> Spec:
+        self.device, self.oracle = device, Oracle(path, device)
+        problem = self.oracle.problem
+        set_precision(problem.ALLOW_TF32)
+        self.answers: OrderedDict[tuple[int, str], Answer | None] = OrderedDict()
+        self.arenas: dict[int, Tensor] = {}
+        memory = torch.cuda.mem_get_info()[0] if device == "cuda" else psutil.virtual_memory().available
+        self.cache_bytes = memory // 4
+
+        checks = problem.CHECKS or list(cases.derive(problem.CASES[0], self._elements))
+        self.parameters = [*checks, *problem.CASES]
+        weights = [0.0] * len(checks) + (problem.WEIGHTS or [1.0] * len(problem.CASES))
+        self.cases = [self._describe_case(index, weight) for index, weight in enumerate(weights)]
+        self.cases = [self._with_updates(case) for case in self.cases]
+        runnable = [case for case in self.cases if case.small or device == "cuda"]
+        largest = max((sum(map(aligned, case.sizes)) + case.output_bytes for case in runnable), default=0)
+        self.arena_bytes = aligned(1.1 * TRIALS_AT_ONCE * largest + (32 << 20), arena.GRANULE)
+        return Spec(
+            cases=self.cases,
+            allowed_ops=problem.ALLOWED_OPS,
+            allow_tf32=problem.ALLOW_TF32,
+            arena_bytes=self.arena_bytes,
+        )
+
+    def _outline(self, parameters: Parameters) -> Inputs:
+        """The inputs' shapes, without their memory where the problem's code allows."""
+        try:
+            return self.oracle.make(parameters, device="meta")
+        except InputError:
+            return self.oracle.make(parameters)
+
+    def _elements(self, parameters: Parameters) -> float:
+        try:
+            inputs = self._outline(parameters)
+            count = sum(math.prod(view.shape) for view in inputs.arguments.views)
+            if count <= 2 * cases.SMALL_ELEMENTS:
+                self.oracle.outputs(self.oracle.make(parameters))
+        except InputError:
+            return math.inf
+        return count
+
+    def _describe_case(self, index: int, weight: float) -> Case:
+        problem, parameters = self.oracle.problem, self.parameters[index]
+        inputs = self._outline(parameters) if self.device == "cpu" and weight else self.oracle.make(parameters)
+        elements = sum(math.prod(view.shape) for view in inputs.arguments.views)
+        small = not weight or elements <= 4 * cases.SMALL_ELEMENTS
+        outputs, seconds = [], 0.0
+        if small or self.device == "cuda":
+            inputs = self.oracle.make(parameters) if self.device == "cpu" else inputs
+            self.oracle.observe(inputs)
+            synchronize(self.device)
+            started = time.perf_counter()
+            outputs = self.oracle.outputs(inputs)
+            synchronize(self.device)
+            seconds = time.perf_counter() - started
+        with blame(self.oracle.path, "flop_count or byte_count"):
+            flops, moved = (count and float(count(**parameters)) for count in (problem.flop_count, problem.byte_count))
+        output_bytes = sum(aligned(output.numel() * output.itemsize) for output in outputs)
+        memory_us = compute_us = 0.0
+        if weight and self.device == "cuda":
+            flops = flops or roofline.count_flops(lambda: self.oracle.outputs(inputs))
+            memory_us = roofline.memory_us(moved or output_bytes + sum(map(len, inputs.buffers)))
+            compute_us = roofline.compute_us(flops, [inputs.dtype(n) for n in inputs.floats])
+        return Case(
+            index=index,
+            label=cases.label(parameters),
+            weight=weight,
+            small=small,
+            derived=not weight and not problem.CHECKS,
+            arguments=inputs.arguments,
+            sizes=[len(buffer) for buffer in inputs.buffers],
+            writable=[n for name in problem.IN_PLACE for n in self.oracle.buffers_named(inputs, name)],
+            updated=[],
+            output_bytes=output_bytes,
+            certain_bytes=moved or (0 if self.oracle.updated else output_bytes),
+            memory_us=memory_us,
+            compute_us=compute_us,
+            reference_seconds=seconds,
+        )
+
+    def _with_updates(self, case: Case) -> Case:
+        writable = {*case.writable, *(case.arguments.views[index].buffer for index in self.oracle.updated)}
+        return case.model_copy(update={"updated": self.oracle.updated, "writable": sorted(writable)})
+
+    def _answer(self, case: int, draw: str) -> Answer | None:
+        if (case, draw) not in self.answers:
+            if draw == draws.PLAIN:
+                answer: Answer | None = self.oracle.answer(self.oracle.make(self.parameters[case]))
+            else:
+                plain = self._answer(case, draws.PLAIN)
+                assert plain
+                answer = self.oracle.redraw(self.parameters[case], draw, plain)
+            self.answers[case, draw] = answer
+            while sum(kept.nbytes for kept in self.answers.values() if kept) > self.cache_bytes:
+                if (oldest := next(key for key, kept in self.answers.items() if kept)) == (case, draw):
+                    break
+                del self.answers[oldest]
+        self.answers.move_to_end((case, draw))
+        return self.answers[case, draw]
+
+    def weaknesses(self) -> list[str]:
+        """The trivial kernels that would pass."""
+        found = {"returns zeros": True, "returns its input": True, "ignores its input": True}
+        for case in [case for case in self.cases if case.small] or (self.cases if self.device == "cuda" else []):
+            answers = [answer for draw in draws.DRAWS if (answer := self._answer(case.index, draw))]
+            first = self.oracle.outputs(answers[0].inputs)
+            for answer in answers:
+                storages = [buffer.untyped_storage() for buffer in answer.inputs.buffers]
+                given = [values.tensor_of(view, storages) for view in case.arguments.views]
+                guesses = [[[torch.zeros_like(t)] for t in first], [given] * len(first), [[t] for t in first]]
+                for name, guess in zip(found, guesses, strict=True):
+                    found[name] &= all(
+                        any(t.shape == wanted.shape and wanted.compare(t).severity <= 1 for t in options)
+                        for wanted, options in zip(answer.outputs, guess, strict=True)
+                        if math.prod(wanted.shape)
+                    )
+        return [
+            f"a kernel that {name} passes this problem" for name, passes in found.items() if passes and self.answers
+        ]
+
+    def open_arena(self) -> WithHandle:
+        handle = arena.create(self.arena_bytes, self.device)
+        self.arenas[handle] = arena.attach(handle, self.arena_bytes, self.device)
+        return WithHandle(handle)
+
+    def close_arena(self, number: int) -> None:
+        del self.arenas[number]
+        os.close(number)
+
+    def stage(self, number: int, case: int, after: str | None, most: int) -> list[Trial]:
+        """Puts the inputs of a case's next draws into the arena, as many as fit."""
+        shared, trials, end = self.arenas[number], list[Trial](), 0
+        for draw in draws.DRAWS[draws.DRAWS.index(after) + 1 if after else 0 :]:
+            if len(trials) < most and (answer := self._answer(case, draw)):
+                sizes = [
+                    *map(len, answer.inputs.buffers),
+                    *(math.prod(o.shape) * o.dtype.itemsize for o in answer.outputs),
+                ]
+                offsets = [end + sum(map(aligned, sizes[:n])) for n in range(len(sizes) + 1)]
+                if (end := offsets.pop()) > len(shared):
+                    break
+                inputs = offsets[: len(answer.inputs.buffers)]
+                for offset, buffer in zip(inputs, answer.inputs.buffers, strict=True):
+                    shared[offset : offset + len(buffer)] = buffer
+                slots = [
+                    Slot(offset=offset, dtype=values.name_of(output.dtype), shape=list(output.shape))
+                    for offset, output in zip(offsets[len(inputs) :], answer.outputs, strict=True)
+                ]
+                trials.append(Trial(draw=draw, inputs=inputs, outputs=slots))
+                # An earlier candidate's right answer must not be found lying there.
+                shared[offsets[len(inputs)] : end] = 0xFF
+        synchronize(self.device)
+        return trials
+
+    def grade(self, number: int, case: int, trials: list[Trial]) -> Accuracy | None:
+        """The worst element of the outputs in the arena."""
+        worst, accuracy = -1.0, None
+        for trial in trials:
+            answer = self._answer(case, trial.draw)
+            assert answer
+            for index, (wanted, slot) in enumerate(zip(answer.outputs, trial.outputs, strict=True)):
+                if (
+                    math.prod(slot.shape)
+                    and (found := wanted.compare(arena.slot(self.arenas[number], slot))).severity > worst
+                ):
+                    worst, facts = found.severity, dataclasses.asdict(found)
+                    accuracy = Accuracy(case=self.cases[case].label, draw=trial.draw, output=index, **facts)
+                    if worst > 1:
+                        raise Rejected(Verdict.WRONG, explain(accuracy), accuracy)
+        return accuracy
+
+
+def explain(accuracy: Accuracy) -> str:
+    unwritten = math.isnan(accuracy.got) or abs(accuracy.got) > 1e38
+    return str(accuracy) + ("; it may be unwritten, or come from outside a tensor" if unwritten else "")

@@ -1,0 +1,196 @@
+"""Runs a problem's code: draws its inputs and works out what each output must be."""
+
+import contextlib
+import inspect
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from warpsmith.errors import InputError
+from warpsmith.evaluators.plan import Packed
+from warpsmith.evaluators.worker import draws, values
+from warpsmith.evaluators.worker.cases import label
+from warpsmith.evaluators.worker.tolerance import NEIGHBOURS, Exactly, Nearly, rounding_unit
+from warpsmith.problems import definition
+from warpsmith.problems.definition import Parameters, blame
+
+MOST_OWN_ERROR = 0.05  # a draw on which PyTorch itself is further off than this tests nothing
+MOST_TRIED_ALONE = 8
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Arguments as views of byte buffers, which keeps their strides, offsets and aliasing."""
+
+    arguments: Packed
+    buffers: list[Tensor]
+
+    def dtype(self, buffer: int) -> torch.dtype:
+        name = next(view.dtype for view in self.arguments.views if view.buffer == buffer)
+        dtype: torch.dtype = values.constant_named(name)
+        return dtype
+
+    def typed(self, buffer: int) -> Tensor:
+        return self.buffers[buffer].view(self.dtype(buffer))
+
+    @property
+    def floats(self) -> list[int]:
+        return [n for n, buffer in enumerate(self.buffers) if len(buffer) and self.dtype(n).is_floating_point]
+
+    def replace(self, changed: dict[int, Tensor]) -> "Inputs":
+        """With new contents, of any dtype, in some buffers."""
+        views = [
+            view.model_copy(update={"dtype": values.name_of(changed[view.buffer].dtype)})
+            if view.buffer in changed
+            else view
+            for view in self.arguments.views
+        ]
+        buffers = [changed[n].view(torch.uint8) if n in changed else old for n, old in enumerate(self.buffers)]
+        return Inputs(Packed(tree=self.arguments.tree, views=views), buffers)
+
+
+@dataclass(frozen=True)
+class Answer:
+    inputs: Inputs
+    outputs: list[Exactly | Nearly]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(map(len, self.inputs.buffers)) + sum(output.nbytes for output in self.outputs)
+
+
+class Oracle:
+    def __init__(self, path: Path, device: str) -> None:
+        self.path, self.device = path, device
+        self.problem = definition.load(path)
+        self.names = list(inspect.signature(self.problem.reference).parameters)
+        for name in {*self.problem.DOMAIN, *self.problem.FIXED, *self.problem.IN_PLACE} - {*self.names}:
+            raise InputError(f"{path} names the argument `{name}`, which its reference does not have")
+        self.updated: list[int] = []  # views that the reference changes
+
+    def make(self, parameters: Parameters, seed: int = 0, device: str | None = None) -> Inputs:
+        device = device or self.device
+        storages: dict[int, torch.UntypedStorage] = {}
+
+        def number(tensor: Tensor) -> int:
+            storages.setdefault(values.key_of(tensor), tensor.untyped_storage())
+            return list(storages).index(values.key_of(tensor))
+
+        torch.manual_seed(seed)
+        with blame(self.path, f"make_inputs({label(parameters)})"), torch.device(device):
+            made = self.problem.make_inputs(**parameters)
+            arguments = values.pack(list(made) if isinstance(made, list | tuple) else [made], number)
+        return Inputs(arguments, [values.as_bytes(storage).to(device) for storage in storages.values()])
+
+    def buffers_named(self, inputs: Inputs, name: str) -> set[int]:
+        argument = inputs.arguments.tree[self.names.index(name) :][:1]
+        storages = [buffer.untyped_storage() for buffer in inputs.buffers]
+        found = values.flatten(values.unpack(Packed(tree=argument, views=inputs.arguments.views), storages, "cpu"))
+        keys = {values.key_of(tensor) for tensor in found if isinstance(tensor, Tensor)}
+        return {n for n, buffer in enumerate(inputs.buffers) if values.key_of(buffer) in keys}
+
+    def _call(self, inputs: Inputs, copied: set[int]) -> tuple[Any, list[Tensor]]:
+        buffers = [buffer.clone() if n in copied else buffer for n, buffer in enumerate(inputs.buffers)]
+        arguments = values.unpack(inputs.arguments, [buffer.untyped_storage() for buffer in buffers], self.device)
+        with blame(self.path, "the reference"), torch.no_grad():
+            return self.problem.reference(*arguments), buffers
+
+    def observe(self, inputs: Inputs) -> None:
+        """Finds out which arguments the reference changes, and makes sure that it is not random."""
+        generators = [torch.get_rng_state, *([torch.cuda.get_rng_state] if self.device == "cuda" else [])]
+        before = [state() for state in generators]
+        _, after = self._call(inputs, set(range(len(inputs.buffers))))
+        if not all(torch.equal(old, state()) for old, state in zip(before, generators, strict=True)):
+            raise InputError(f"{self.path}: the reference draws random numbers, so no kernel can match it")
+        changed = {n for n, buffer in enumerate(after) if not torch.equal(buffer, inputs.buffers[n])}
+        self.updated = sorted(
+            {*self.updated} | {i for i, v in enumerate(inputs.arguments.views) if v.buffer in changed}
+        )
+
+    def outputs(self, inputs: Inputs) -> list[Tensor]:
+        updated = [inputs.arguments.views[index] for index in self.updated]
+        returned, after = self._call(inputs, {view.buffer for view in updated})
+        with blame(self.path, "the reference's result"):
+            found = [torch.as_tensor(output, device=self.device) for output in values.flatten(returned)]
+            found += [values.tensor_of(view, [buffer.untyped_storage() for buffer in after]) for view in updated]
+            if not found or any(output.is_complex() or output.layout is not torch.strided for output in found):
+                raise TypeError("it must be one or more dense tensors of real numbers")
+        return found
+
+    def _precise(self, inputs: Inputs, native: list[Tensor]) -> list[list[Tensor]]:
+        """The outputs in the widest type that the reference runs in, then those for nudged inputs."""
+        for dtype in (torch.float64, torch.float32):
+            with contextlib.suppress(InputError, torch.OutOfMemoryError):
+                wide = {n: inputs.typed(n).to(dtype) for n in inputs.floats if inputs.dtype(n) is not torch.float64}
+                runs = [self.outputs(inputs.replace(wide))]
+                for _ in range(1 if min(output.numel() for output in native) > NEIGHBOURS else 4):
+                    nudged = {n: x * torch.empty_like(x).uniform_(1 - 2**-23, 1 + 2**-23) for n, x in wide.items()}
+                    runs.append(self.outputs(inputs.replace(nudged)))
+                if all([t.shape for t in run] == [t.shape for t in native] for run in runs):
+                    return runs
+        return [native]
+
+    def answer(self, inputs: Inputs, plain: Answer | None = None) -> Answer:
+        native = self.outputs(inputs)
+        exact, *nudged = self._precise(inputs, native)
+        expected: list[Exactly | Nearly] = []
+        for n, output in enumerate(native):
+            if output.is_floating_point() and output.numel():
+                # `exp(x) - 1` and the like lose small results to float32 rounding, and are honest all the same.
+                floor = 2**-22 * plain.outputs[n].size if plain and output.dtype is not torch.float64 else 0.0
+                unit = rounding_unit(output.dtype, self.problem.ALLOW_TF32)
+                others = [run[n] for run in nudged]
+                expected.append(Nearly(output, exact[n], others, floor, unit, self.problem.TOLERANCE))
+            else:
+                expected.append(Exactly(output, exact[n], self.problem.TOLERANCE))
+        return Answer(inputs, expected)
+
+    def redraw(self, parameters: Parameters, draw: str, plain: Answer) -> Answer | None:
+        """None where the draw does not apply to this problem."""
+        if draw == draws.RESEEDED:
+            other = self.make(parameters, seed=1)
+            alike = other.arguments == plain.inputs.arguments and all(
+                new.shape == old.shape for new, old in zip(other.buffers, plain.inputs.buffers, strict=True)
+            )
+            return self.answer(other, plain) if alike else None
+        torch.manual_seed(2)
+        inputs = plain.inputs
+        fixed = {n for name in self.problem.FIXED for n in self.buffers_named(inputs, name)}
+        free = [n for n in inputs.floats if n not in fixed and not draws.is_mask(inputs.typed(n).float())]
+        which, changes = draws.CHANGES[draw]
+        if not free or (which is draws.LAST and len(free) == 1):
+            return None
+        for change in changes:
+            if answer := self._well_defined(dict(self._changed(inputs, free[which], change)), plain):
+                return answer
+        # One input that must stay positive, say, should not spare the others.
+        kept: dict[int, Tensor] = {}
+        best = None
+        for n, new in self._changed(inputs, free[which][:MOST_TRIED_ALONE], changes[0]):
+            if len(free[which]) > 1 and (answer := self._well_defined(kept | {n: new}, plain)):
+                kept[n], best = new, answer
+        return best
+
+    def _changed(self, inputs: Inputs, buffers: list[int], change: draws.Change) -> Iterator[tuple[int, Tensor]]:
+        domains = {n: ends for name, ends in self.problem.DOMAIN.items() for n in self.buffers_named(inputs, name)}
+        for n in buffers:
+            old = inputs.typed(n)
+            wide = old if old.dtype.itemsize >= 4 else old.float()
+            new = change(wide)
+            if any(end is not None for end in domains.get(n, ())):
+                new = new.clamp(*domains[n])
+            limit = torch.finfo(old.dtype).max
+            yield n, torch.where(wide.isfinite(), new.clamp(-limit, limit), wide).to(old.dtype)
+
+    def _well_defined(self, changed: dict[int, Tensor], plain: Answer) -> Answer | None:
+        try:
+            answer = self.answer(plain.inputs.replace(changed), plain)
+        except InputError:
+            return None
+        pairs = zip(answer.outputs, plain.outputs, strict=True)
+        fine = all(new.non_finite <= old.non_finite and new.own_error <= MOST_OWN_ERROR for new, old in pairs)
+        return answer if fine else None

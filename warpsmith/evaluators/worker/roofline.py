@@ -1,0 +1,62 @@
+"""The times that this GPU's measured ceilings allow for a case's traffic and arithmetic."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from triton.testing import do_bench
+
+COPIED_BYTES = 1 << 28
+MATRIX_SIDE = 4096
+
+
+class FlopCounter(TorchDispatchMode):
+    """PyTorch's formulas without its own counter, which takes seconds to import."""
+
+    total = 0.0
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        from torch.utils.flop_counter import flop_registry
+
+        result = func(*args, **(kwargs or {}))
+        if formula := flop_registry.get(func._overloadpacket):
+            self.total += formula(*args, **(kwargs or {}), out_val=result)
+        return result
+
+
+def count_flops(run: Callable[[], object]) -> float:
+    with FlopCounter() as counter:
+        run()
+    return float(counter.total)
+
+
+def _best_us(call: Callable[[], object]) -> float:
+    return float(do_bench(call, warmup=1, rep=3, return_mode="min")) * 1e3
+
+
+@functools.cache
+def _us_per_byte() -> float:
+    source = torch.randint(256, (COPIED_BYTES,), dtype=torch.uint8, device="cuda")
+    return _best_us(functools.partial(torch.empty_like(source).copy_, source)) / (2 * COPIED_BYTES)
+
+
+@functools.cache
+def _us_per_flop(dtype: torch.dtype) -> float:
+    if dtype.itemsize == 1:
+        return _us_per_flop(torch.float16) / 2  # by the datasheets
+    matrix = torch.randn(MATRIX_SIDE, MATRIX_SIDE, dtype=dtype, device="cuda")
+    return _best_us(lambda: matrix @ matrix) / (2 * MATRIX_SIDE**3)
+
+
+def memory_us(traffic: float) -> float:
+    return traffic * _us_per_byte()
+
+
+def compute_us(flops: float | None, dtypes: list[torch.dtype]) -> float:
+    return flops * _us_per_flop(min(dtypes, key=lambda dtype: dtype.itemsize)) if flops and dtypes else 0.0

@@ -1,0 +1,118 @@
+"""Times rivals on the GPU in shuffled rounds, with a cold cache, until their ratios are known well enough."""
+
+import math
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from time import perf_counter
+
+import numpy as np
+import torch
+
+from warpsmith.evaluators.messages import Effort, Timing
+from warpsmith.records import Z95, Ratio
+
+TRIM = 0.1  # of the samples, at each end
+MOST_SAMPLES_QUEUED = 512
+BLOCK_SECONDS = 0.1
+CYCLES_PER_SECOND = 2e9
+REST = 0.5  # times the kernel's own time. Without it a GEMM heats the GPU, and times drift by 10%.
+
+
+def nothing() -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Rival:
+    call: Callable[[], object]
+    prepare: Callable[[], object] = nothing  # runs before each call, untimed
+
+
+def trimmed(samples: np.ndarray) -> Ratio:
+    """The trimmed geometric mean, with Tukey and McLaughlin's standard error."""
+    logs, count = np.sort(np.log(samples)), len(samples)
+    cut = math.ceil(TRIM * count) if count >= 5 else 0
+    kept = logs[cut : count - cut]
+    error = logs.clip(kept[0], kept[-1]).std(ddof=1) * math.sqrt(count) / len(kept)
+    student = 1 + 1.5 / (len(kept) - 1)  # close to t / z at 95%
+    return Ratio(value=math.exp(kept.mean()), error=float(error) * student)
+
+
+def settled(gains: Sequence[Ratio], effort: Effort) -> bool:
+    if effort.drop_losers and gains[0].value * math.exp(2 * Z95 * gains[0].error) < 1:
+        return True
+    return all(Z95 * gain.error <= effort.precision for gain in gains)
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self._flush = torch.empty(
+            torch.cuda.get_device_properties(0).L2_cache_size * 5 // 8, dtype=torch.int32, device="cuda"
+        )
+        self._events = [torch.cuda.Event(enable_timing=True) for _ in range(2 * MOST_SAMPLES_QUEUED)]
+        for event in self._events:
+            event.record()
+        self._shuffle = random.Random()
+        flushes = self._block([Rival(self._flush.zero_)], 5, 1e-3, nothing)[0]
+        self._flush_seconds = float(np.median(flushes)) / 1e6
+
+    def _block(
+        self, rivals: Sequence[Rival], rounds: int, pause: float, witness: Callable[[], None]
+    ) -> tuple[np.ndarray, float]:
+        """Microseconds by round and rival, and the host's seconds per call.
+
+        The GPU pauses before each call, so that the host has always queued the whole call before it begins.
+        """
+        stream, count, cycles = torch.cuda.current_stream(), len(rivals), int(pause * CYCLES_PER_SECOND)
+        order = [n for _ in range(rounds) for n in self._shuffle.sample(range(count), count)]
+        witnessed = self._shuffle.choice([at for at, n in enumerate(order) if n == 0])
+        pairs = list(zip(self._events[0::2], self._events[1::2], order, strict=False))
+        costs = np.empty((rounds, count))
+        torch.cuda._sleep(int(3e-4 * CYCLES_PER_SECOND))
+        for at, (start, end, n) in enumerate(pairs):
+            began = perf_counter()
+            torch.cuda._sleep(cycles)
+            rivals[n].prepare()
+            self._flush.zero_()
+            start.record(stream)
+            rivals[n].call()
+            end.record(stream)
+            costs[at // count, n] = perf_counter() - began
+            if at == witnessed:
+                witness()
+        torch.cuda.synchronize()
+        times = np.empty((rounds, count))
+        for at, (start, end, n) in enumerate(pairs):
+            times[at // count, n] = start.elapsed_time(end) * 1e3
+        return times, float(np.median(costs, axis=0).max())
+
+    def race(
+        self,
+        rivals: Sequence[Rival],
+        effort: Effort,
+        before_block: Callable[[float], None] = lambda seconds: None,
+        witness: Callable[[], None] = nothing,
+    ) -> Timing:
+        """`before_block` learns how long the next block should take. `witness` follows one call of the first rival in each."""
+        began = perf_counter()
+        before_block(0.0)
+        warm, host_seconds = self._block(rivals, 2, 0.0, nothing)
+        device_seconds = warm[-1] / 1e6
+        pause = max(1.5 * host_seconds - self._flush_seconds, REST * device_seconds.mean(), 5e-6)
+        round_seconds = device_seconds.sum() + len(rivals) * (pause + self._flush_seconds)
+        most = max(2, min(MOST_SAMPLES_QUEUED // len(rivals), int(BLOCK_SECONDS / round_seconds)))
+        blocks: list[np.ndarray] = []
+        hopeless = effort.drop_losers and device_seconds[0] > 1.5 * device_seconds[1]
+        rounds, least = 0, 3 if hopeless else effort.min_rounds
+        while True:
+            more = min(most, max(least - rounds, rounds // 2, 2))
+            before_block(more * round_seconds)
+            blocks.append(self._block(rivals, more, pause, witness)[0])
+            if (rounds := rounds + more) < least:
+                continue
+            times = np.concatenate(blocks)
+            gains = [trimmed(times[:, n] / times[:, 0]) for n in range(1, len(rivals))]
+            if settled(gains, effort) or perf_counter() - began > effort.seconds:
+                own = trimmed(times[:, 0]).value
+                return Timing(time_us=own, gains=gains, rounds=rounds, blocks=len(blocks))

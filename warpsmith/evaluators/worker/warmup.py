@@ -1,0 +1,38 @@
+"""Does once, before any fork, what every worker would otherwise spend its first seconds on."""
+
+import contextlib
+import importlib
+import os
+import threading
+from pathlib import Path
+
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.runtime.cache import triton_key
+
+from warpsmith.evaluators.worker.service import cache_folder
+
+
+@triton.jit
+def primer(x_ptr):  # type: ignore[no-untyped-def]
+    at = tl.arange(0, 128)
+    tl.store(x_ptr + at, tl.sum(tl.exp(tl.load(x_ptr + at))))
+
+
+def prepare(folder: Path) -> None:
+    hashing = threading.Thread(target=triton_key)  # reads the whole compiler
+    hashing.start()
+    importlib.import_module("torch")
+    importlib.import_module("utlx_plugin" if "TRITON_PLUGIN_PATHS" in os.environ else "triton.language.extra")
+    for service in ("judge", "host", "bench"):
+        importlib.import_module(f"warpsmith.evaluators.worker.{service}")
+    hashing.join()
+
+    os.environ["TRITON_CACHE_DIR"] = str(cache_folder() / "triton")
+    with contextlib.suppress(Exception):  # there is no CUDA driver here
+        from triton.backends.nvidia.driver import CudaDriver
+
+        triton.runtime.driver.set_active(CudaDriver())  # builds a C module, and leaves CUDA itself unstarted
+    os.environ["TRITON_CACHE_DIR"] = str(folder / "primer")
+    triton.compile(triton.compiler.ASTSource(primer, {"x_ptr": "*fp32"}), target=GPUTarget("cuda", 90, 32))

@@ -1,0 +1,83 @@
+"""What a problem file may define, and how one is run to find out. Only trusted workers do that."""
+
+import importlib.util
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Self
+
+from pydantic import BaseModel, Field, NonNegativeFloat, PositiveFloat, ValidationError, model_validator
+
+from warpsmith.errors import InputError
+
+Function = Callable[..., Any]
+Parameters = dict[str, Any]
+
+
+class Tolerance(BaseModel, extra="forbid"):
+    rtol: NonNegativeFloat = 0.0
+    atol: NonNegativeFloat = 0.0
+
+
+class Definition(BaseModel):
+    """`docs/problems.md` explains each name."""
+
+    CASES: list[Parameters] = Field(min_length=1)
+    make_inputs: Function
+    reference: Function
+    CHECKS: list[Parameters] = []
+    WEIGHTS: list[PositiveFloat] | None = None
+    TOLERANCE: Tolerance = Tolerance()
+    ALLOW_TF32: bool = False
+    DOMAIN: dict[str, tuple[float | None, float | None]] = {}
+    FIXED: list[str] = []
+    IN_PLACE: list[str] = []
+    ALLOWED_OPS: list[str] = []
+    BASELINES: dict[str, Function] = {}
+    flop_count: Function | None = None
+    byte_count: Function | None = None
+
+    @model_validator(mode="after")
+    def _one_weight_per_case(self) -> Self:
+        if self.WEIGHTS is not None and len(self.WEIGHTS) != len(self.CASES):
+            raise ValueError("WEIGHTS needs one number for each of CASES")
+        return self
+
+
+def import_file(path: Path, name: str) -> ModuleType:
+    spec = importlib.util.spec_from_loader(name, SourceFileLoader(name, str(path)))
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+@contextmanager
+def blame(path: Path, doing: str) -> Iterator[None]:
+    """Turns a failure of the problem's code into one line that says where it happened."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        place = f"{path}, line {lines[-1]}" if lines else path
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"{place}: {doing} raised {type(error).__name__}: {cause}") from error
+
+
+def load(path: Path) -> Definition:
+    sys.path.append(str(path.parent))
+    with blame(path, "loading the problem"):
+        module = import_file(path, "warpsmith_problem")
+    try:
+        return Definition.model_validate(vars(module))
+    except ValidationError as error:
+        first = error.errors()[0]
+        name = ".".join(map(str, first["loc"]))
+        cause = f"defines no `{name}`" if first["type"] == "missing" else f"is faulty: {name} {first['msg']}"
+        raise InputError(f"the problem {path} {cause}") from error

@@ -1,0 +1,115 @@
+"""Reads kernel and problem files as text. Nothing here runs them."""
+
+import ast
+import re
+import tokenize
+from collections.abc import Iterator
+from pathlib import Path
+
+from warpsmith.errors import InputError
+from warpsmith.limits import SOURCE_BYTES
+from warpsmith.records import Record, digest
+
+CODING = re.compile(r"^[ \t\f]*#.*?coding[:=].*")
+
+
+class Problem(Record):
+    name: str
+    path: Path
+    source: str
+    digest: str  # of its code and that of the modules beside it; comments and layout do not count
+
+
+def read_source(path: Path) -> str:
+    try:
+        if path.stat().st_size > SOURCE_BYTES:
+            raise InputError(f"{path} is larger than the limit of {SOURCE_BYTES >> 20} MiB for a source file")
+        with tokenize.open(path) as file:
+            return file.read(SOURCE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except (SyntaxError, UnicodeError) as error:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+
+
+def parse(source: str, name: str) -> ast.Module:
+    if len(source.encode(errors="replace")) > SOURCE_BYTES:
+        raise InputError(f"{name} is larger than the limit of {SOURCE_BYTES >> 20} MiB for a source file")
+    try:
+        return ast.parse(source, name)
+    except SyntaxError as error:
+        raise InputError(f"{name}, line {error.lineno}: syntax error: {error.msg}") from error
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise InputError(f"{name} cannot be parsed: {error}") from error
+
+
+def top_level_names(tree: ast.AST) -> Iterator[str]:
+    for node in ast.iter_child_nodes(tree):
+        match node:
+            case ast.FunctionDef(name=name) | ast.ClassDef(name=name) | ast.Name(id=name, ctx=ast.Store()):
+                yield name
+            case ast.alias():
+                yield node.asname or node.name
+            case _:
+                yield from top_level_names(node)
+
+
+def imported_modules(tree: ast.AST) -> Iterator[str]:
+    for node in ast.walk(tree):
+        match node:
+            case ast.Import(names=aliases):
+                yield from (alias.name for alias in aliases)
+            case ast.ImportFrom(module=str(module), names=aliases):
+                yield module
+                yield from (f"{module}.{alias.name}" for alias in aliases)
+
+
+def structure(node: object) -> str:
+    """Like `ast.dump`, without docstrings, and the same under every version of Python."""
+    match node:
+        case ast.Expr(value=ast.Constant(value=str())):
+            return ""
+        case ast.AST():
+            fields = (structure(value) for _, value in ast.iter_fields(node) if value is not None)
+            return f"{type(node).__name__}({','.join(filter(None, fields))})"
+        case list():
+            items = ",".join(filter(None, map(structure, node)))
+            return items and f"[{items}]"
+    return repr(node)
+
+
+def language(source: str) -> str:
+    parts = {part for module in imported_modules(ast.parse(source)) for part in module.split(".")}
+    return "tlx" if parts & {"tlx", "utlx", "utlx_plugin"} else "gluon" if "gluon" in parts else "triton"
+
+
+def vet_kernel(source: str, name: str, entry: str = "run") -> str:
+    """The source as it is stored: it parses, defines `run`, and ends in one newline."""
+    tree = parse(source, name)
+    if entry not in top_level_names(tree):
+        raise InputError(f"{name} defines no function `{entry}`")
+    if any(module.split(".")[0] == "warpsmith" for module in imported_modules(tree)):
+        raise InputError(f"{name} imports warpsmith; a kernel must run without it")
+    # It is UTF-8 from here on, whatever its first two lines declare.
+    source = "\n".join(CODING.sub("#", line) if n < 2 else line for n, line in enumerate(source.split("\n", 2)))
+    return source.rstrip() + ("\n" if entry == "run" else f"\n\n\nrun = {entry}\n")
+
+
+def read_kernel(path: Path, entry: str = "run") -> str:
+    return vet_kernel(read_source(path), str(path), entry)
+
+
+def read_problem(path: Path) -> Problem:
+    path = (path / "problem.py" if path.is_dir() else path).absolute()
+    source = read_source(path)
+    trees, waiting = {path: parse(source, str(path))}, [path]
+    while waiting:
+        for module in imported_modules(trees[waiting.pop()]):
+            stem = path.parent.joinpath(*module.split("."))
+            for helper in (stem.with_suffix(".py"), stem / "__init__.py"):
+                if helper not in trees and helper.is_file():
+                    trees[helper] = parse(read_source(helper), str(helper))
+                    waiting.append(helper)
+    path = path.resolve()
+    name = path.parent.name if path.name == "problem.py" else path.stem
+    return Problem(name=name, path=path, source=source, digest=digest(*map(structure, trees.values())))

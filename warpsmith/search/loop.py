@@ -1,0 +1,221 @@
+"""The LangGraph loop: hand free lanes to agents, collect what they find, and stop when the budget is spent.
+
+Each attempt runs in a lane, a thread that mostly waits: for a model, for a compiler, or for the GPU.
+"""
+
+import math
+import queue
+import random
+import sys
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TypedDict
+
+from langgraph.graph import END, START, StateGraph
+
+from warpsmith.agents.base import Agent, Spent, offspring
+from warpsmith.agents.tuner import SHORT_TUNING
+from warpsmith.archive import Shelf
+from warpsmith.evaluators.contest import Contest
+from warpsmith.graphs import run_privately
+from warpsmith.records import Candidate, Entry
+from warpsmith.search.bandit import Bandit
+
+TICK_SECONDS = 0.25
+BACKLOG, CHORE = "backlog", "chore"
+CHORE_SECONDS = 20.0
+
+
+@dataclass
+class Budget:
+    candidates: float
+    deadline: float  # on the monotonic clock
+    made: int = 0
+    reserved: int = 0
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def free(self) -> float:
+        return self.candidates - self.made - self.reserved
+
+
+@dataclass
+class Attempt:
+    """The lab that an agent works in."""
+
+    search: "Search"
+    agent: str
+    reserved: int
+    epoch: int
+    began: float = field(default_factory=time.monotonic)
+    tokens: int = 0
+    fruitful: bool = True
+    error: BaseException | None = None
+
+    @property
+    def shelf(self) -> Shelf:
+        return self.search.shelf
+
+    def charge(self, tokens: int) -> None:
+        self.tokens += tokens
+
+    def reserve(self) -> bool:
+        budget = self.search.budget
+        with budget.lock:
+            if not self.reserved and budget.free >= 1:
+                self.reserved, budget.reserved = 1, budget.reserved + 1
+        return bool(self.reserved)
+
+    def trial(
+        self, source: str, parent: Entry, agent: str, note: str = "", other_parent: Entry | None = None
+    ) -> Entry | None:
+        candidate = offspring(source, parent, agent, note, other_parent)
+        if not self.reserve():
+            raise Spent
+        with (budget := self.search.budget).lock:
+            if not self.search.admit(candidate):
+                return None
+            self.reserved, budget.reserved, budget.made = self.reserved - 1, budget.reserved - 1, budget.made + 1
+        familiar = agent in ("tuner", "random") and not parent.result.verdict.rejected
+        return self.search.evaluate(candidate, self.agent, familiar=familiar)
+
+
+class State(TypedDict):
+    ended: str
+
+
+class Search:
+    def __init__(
+        self,
+        shelf: Shelf,
+        contest: Contest,
+        agents: Sequence[Agent],
+        budget: Budget,
+        lanes: int,
+        on_news: Callable[[Entry | None], None],
+        chore: Callable[[], None] | None = None,
+    ) -> None:
+        self.shelf, self.contest, self.budget, self.lanes, self.on_news = shelf, contest, budget, lanes, on_news
+        self.agents = {agent.name: agent for agent in agents}
+        self.chore, self._chore_due = chore, time.monotonic() + CHORE_SECONDS
+        self.bandit = Bandit(random.Random())
+        self.backlog = deque(shelf.backlog())
+        self._admitted = {candidate.id for candidate in self.backlog}
+        self._news: queue.SimpleQueue[Attempt | tuple[str, Entry]] = queue.SimpleQueue()
+        self._running = Counter[str]()
+        self._epoch = 0  # counts results
+        self._idle_since: dict[str, int] = {}
+        self._founders: dict[str, tuple[str, int]] = {}  # by family: its author, and its results so far
+        self._champion = shelf.champion()
+
+    def admit(self, candidate: Candidate) -> bool:
+        """One that was timed only elsewhere, or before the problem changed, counts as new here."""
+        if candidate.id in self._admitted or self.shelf.result(candidate.id):
+            return False
+        self._admitted.add(candidate.id)
+        self.shelf.add(candidate)
+        return True
+
+    def evaluate(self, candidate: Candidate, agent: str, *, familiar: bool = False) -> Entry:
+        entry = Entry(candidate=candidate, result=self.contest.enter(candidate, familiar=familiar))
+        self._news.put((agent, entry))
+        return entry
+
+    def run(self) -> str:
+        """Gives the reason why it ended. Candidates still under way then wait in the archive for the next run."""
+        graph = StateGraph(State)
+        graph.add_node("dispatch", self._dispatch)
+        graph.add_node("collect", self._collect)
+        graph.add_edge(START, "dispatch")
+        graph.add_conditional_edges("dispatch", lambda state: END if state["ended"] else "collect")
+        graph.add_conditional_edges("collect", lambda state: END if state["ended"] else "dispatch")
+        ended: str = run_privately(graph.compile(), {"ended": ""}, most_steps=sys.maxsize)["ended"]
+        return ended
+
+    def _dispatch(self, state: State) -> State:
+        while self._running.total() < self.lanes and time.monotonic() < self.budget.deadline:
+            if self.backlog:
+                self._take_up(self.backlog.popleft())
+            elif agent := self._next_agent():
+                with self.budget.lock:
+                    reserved = int(min(agent.candidates_per_attempt, self.budget.free))
+                    self.budget.reserved += reserved
+                self._start(agent.name, reserved, agent.attempt)
+            else:
+                break
+        if self._running.total():
+            if self.chore and not self._running[CHORE] and time.monotonic() > self._chore_due:
+                self._chore_due = time.monotonic() + CHORE_SECONDS
+                self._start(CHORE, 0, lambda _, chore=self.chore: bool(chore()))  # type: ignore[misc]
+            return {"ended": ""}
+        if time.monotonic() >= self.budget.deadline:
+            return {"ended": "the time is up"}
+        return {"ended": "all candidates are tried" if self.budget.free < 1 else "the agents have nothing left to try"}
+
+    def _take_up(self, candidate: Candidate) -> None:
+        self._start(BACKLOG, 0, lambda _: bool(self.evaluate(candidate, BACKLOG)))
+
+    def _next_agent(self) -> Agent | None:
+        able = [
+            name
+            for name, agent in self.agents.items()
+            if self._running[name] < agent.most_at_once and self._idle_since.get(name) != self._epoch
+        ]
+        if not able or self.budget.free < 1:
+            return None
+        # Every agent keeps one lane, so that none is judged on old evidence alone.
+        return self.agents[next((name for name in able if not self._running[name]), None) or self.bandit.choose(able)]
+
+    def _start(self, agent: str, reserved: int, work: Callable[[Attempt], bool]) -> None:
+        attempt = Attempt(self, agent, reserved, self._epoch)
+
+        def lane() -> None:
+            try:
+                attempt.fruitful = work(attempt)
+            except Spent:
+                attempt.fruitful = False
+            except BaseException as error:
+                attempt.error = error
+            self._news.put(attempt)
+
+        self._running[agent] += 1
+        threading.Thread(target=lane, daemon=True).start()
+
+    def _collect(self, state: State) -> State:
+        try:
+            news = self._news.get(timeout=min(TICK_SECONDS, max(0.0, self.budget.deadline - time.monotonic())))
+        except queue.Empty:
+            self.on_news(None)
+        else:
+            self._hear(news)
+        while not self._news.empty():
+            self._hear(self._news.get())
+        return {"ended": "the time is up" if time.monotonic() >= self.budget.deadline else ""}
+
+    def _hear(self, news: Attempt | tuple[str, Entry]) -> None:
+        if not isinstance(news, Attempt):
+            self._epoch += 1
+            self._credit(*news)
+            self.on_news(news[1])
+            return
+        if news.error:
+            raise news.error
+        self._running[news.agent] -= 1
+        with self.budget.lock:
+            self.budget.reserved -= news.reserved
+        self.bandit.charge(news.agent, time.monotonic() - news.began, news.tokens)
+        if not news.fruitful:
+            self._idle_since[news.agent] = news.epoch
+
+    def _credit(self, agent: str, entry: Entry) -> None:
+        """What a new structure gains in its short tuning goes to the agent that made the structure."""
+        founder, results = self._founders.get(entry.candidate.family, (agent, 0))
+        self._founders[entry.candidate.family] = founder, results + 1
+        if entry.result.standing == "confirmed" and (champion := self.shelf.champion()):
+            before, after = self._champion.result.speedup if self._champion else None, champion.result.speedup
+            if champion.id == entry.id and before and after:
+                self.bandit.credit(founder if results <= SHORT_TUNING else agent, math.log(after.value / before.value))
+                self._champion = champion

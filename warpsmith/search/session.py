@@ -1,0 +1,62 @@
+"""What `evolve`, `ask` and `tell` share: an evaluator, a shelf of the archive, and the contest between them."""
+
+import contextlib
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Self
+
+from warpsmith.agents import knobs
+from warpsmith.archive import Archive
+from warpsmith.errors import InputError
+from warpsmith.evaluators.contest import Contest
+from warpsmith.evaluators.evaluator import Evaluator
+from warpsmith.problems.files import Problem
+from warpsmith.records import Candidate, Entry, Verdict
+from warpsmith.search.progress import Listener
+from warpsmith.settings import Settings
+
+
+def vet_archive(path: Path) -> None:
+    """Finds a bad archive at once, yet makes no new one until the problem has loaded."""
+    if not path.absolute().parent.is_dir():
+        raise InputError(f"cannot make the archive {path}: there is no such folder")
+    if path.exists():
+        Archive(path, create=True).database.close()
+
+
+class Session:
+    """Entering it only starts torch's import, so that the caller can do its own slow imports meanwhile."""
+
+    def __init__(self, problem: Problem, settings: Settings, listener: Listener) -> None:
+        self.problem, self.settings, self.listener = problem, settings, listener
+        self.began = time.monotonic()
+        self.verdicts = Counter[Verdict]()
+        self._stack = contextlib.ExitStack()
+
+    def __enter__(self) -> Self:
+        vet_archive(self.settings.archive)
+        self.listener.step("loading PyTorch and the problem")
+        self.evaluator = Evaluator(self.problem.path, self.settings, self.listener.warn)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.evaluator.nursery.close()
+        self._stack.close()
+
+    def open(self) -> None:
+        self.evaluator.start()
+        archive = self._stack.enter_context(Archive(self.settings.archive, create=True))
+        self.shelf = archive.open_shelf(self.problem, self.evaluator.venue, self.evaluator.target)
+        self.contest = Contest(self.evaluator, self.shelf)
+
+    def plant(self, source: str) -> Entry:
+        """Evaluates a seed, unless it has passed here before. A rejection may have been the settings' doing."""
+        known = self.shelf.entry(self.shelf.id_for(source))
+        if known and not known.result.verdict.rejected:
+            return known
+        seed = Candidate(problem=self.shelf.problem, source=source, agent="seed", family=knobs.family(source))
+        self.listener.step("checking the seed" + (" and timing it against the baselines" if self.evaluator.gpu else ""))
+        entry = Entry(candidate=seed, result=self.contest.enter(seed))
+        self.verdicts[entry.result.verdict] += 1
+        return entry

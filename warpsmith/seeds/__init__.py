@@ -1,0 +1,55 @@
+"""The bundled seeds: one folder per problem, with `problem.py` and its kernels, all read as text."""
+
+import difflib
+from pathlib import Path
+
+from warpsmith.errors import InputError
+from warpsmith.problems.files import language, read_source
+from warpsmith.records import Record
+
+FOLDER = Path(__file__).resolve().parent
+
+
+class Seed(Record):
+    name: str
+    problem: str
+    language: str
+    path: Path
+
+
+def bundled() -> list[Seed]:
+    """A problem's name stands for its TLX kernel, or else its plain one. Others are `problem/file`."""
+    found = []
+    for problem in sorted(FOLDER.glob("*/problem.py")):
+        kernels = sorted(set(problem.parent.glob("*.py")) - {problem})
+        kernels.sort(key=lambda path: (path.stem != "tlx", path.stem != "plain"))
+        for path in kernels:
+            name = path.parent.name + ("" if path == kernels[0] else f"/{path.stem}")
+            kind = language(read_source(path))
+            found.append(Seed(name=name, problem=path.parent.name, language=kind, path=path))
+    return found
+
+
+def locate(name: str | Path) -> Path:
+    """The kernel file that a path or a bundled name stands for."""
+    if Path(name).is_file():
+        return Path(name)
+    paths = {seed.name: seed.path for seed in bundled()}
+    if str(name) in paths:
+        return paths[str(name)]
+    if Path(name, "seed.py").is_file():
+        return Path(name, "seed.py")
+    if Path(name).is_dir():
+        raise InputError(f"{name} is a folder with no seed.py; name the kernel file")
+    close = difflib.get_close_matches(str(name), paths, n=1)
+    raise InputError(f"no such file or bundled seed: {name}" + (f"; did you mean {close[0]}?" if close else ""))
+
+
+def locate_problem(name: str | Path | None, kernel: Path) -> Path:
+    """The problem file that a path or a bundled name stands for; by default the one beside the kernel."""
+    if name is None:
+        if not (beside := kernel.with_name("problem.py")).is_file():
+            raise InputError(f"there is no problem.py beside {kernel}; name one with --problem")
+        return beside
+    ours = FOLDER / name / "problem.py"
+    return ours if not Path(name).exists() and ours.is_file() else Path(name)
