@@ -1,0 +1,63 @@
+import shutil
+import subprocess
+import textwrap
+
+import pytest
+
+from warpsmith.evaluators.evaluator import Evaluator
+from warpsmith.evaluators.processes import Nursery
+from warpsmith.settings import Settings
+
+HAS_GPU = bool(shutil.which("nvidia-smi")) and subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode == 0
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and not HAS_GPU:
+            item.add_marker(pytest.mark.skip(reason="there is no GPU"))
+
+
+@pytest.fixture(scope="session")
+def nurseries():
+    """One import of torch for each kind of host, shared by all tests."""
+    made = {}
+
+    def nursery(device):
+        if device not in made:
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setenv("OPENAI_API_KEY", "sk-a-secret-of-the-parent")
+                if device == "cpu":
+                    patch.setenv("CUDA_VISIBLE_DEVICES", "")
+                made[device] = Nursery()
+        return made[device]
+
+    yield nursery
+    for one in made.values():
+        one.close()
+
+
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)], scope="session")
+def device(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def evaluators(nurseries, tmp_path_factory):
+    """Gives a started evaluator for a problem's text. The latest one stays open for the next test."""
+    latest = {}
+
+    def evaluator(problem, device="cpu", **settings):
+        key = (problem, device, *settings.items())
+        if key not in latest:
+            while latest:
+                latest.popitem()[1].__exit__()
+            path = tmp_path_factory.mktemp("problem") / "problem.py"
+            path.write_text(textwrap.dedent(problem))
+            warnings = []
+            made = Evaluator(path, Settings(**settings), warnings.append, nurseries(device))
+            made.warnings = warnings
+            made.start()
+            latest[key] = made
+        return latest[key]
+
+    return evaluator
