@@ -99,9 +99,7 @@ def build(tmp_path_factory):
 
     def build(expr, formats=None, **options):
         expr, named_formats = NAMED.get(expr, (expr, {}))
-        return Generated(
-            tmp_path_factory.mktemp("notation"), expr, named_formats | (formats or {}), **options
-        )
+        return Generated(tmp_path_factory.mktemp("notation"), expr, named_formats | (formats or {}), **options)
 
     return build
 

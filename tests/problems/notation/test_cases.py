@@ -54,3 +54,13 @@ def test_sizes_set_extents_and_nonzeros(build):
 def test_sizes_shrink_until_a_dense_result_fits(build):
     case = build("add", {"C": "dense"}).problem.CASES[0]
     assert 2**26 < case["i_size"] * case["j_size"] <= 2**27
+
+
+def test_given_nonzeros_shrink_only_the_dense_index(build):
+    case = build("spmm", sizes={"A": 30_000_000}).problem.CASES[0]
+    assert (case["i_size"], case["j_size"], case["k_size"], case["A_nnz"]) == (160000, 160000, 16, 30_000_000)
+
+
+def test_a_sparse_product_gets_fewer_rows_of_the_same_length(build):
+    case = build("C(i,j) = A(i,k) * B(k,j)", dict.fromkeys("ABC", "csr")).problem.CASES[0]
+    assert (case["i_size"], case["A_nnz"]) == (20000, 640000)

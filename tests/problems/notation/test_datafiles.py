@@ -116,6 +116,6 @@ def test_the_problem_is_tied_to_its_data(build, tmp_path):
 )
 def test_suitesparse_matrices(build, matrices, file, size, nonzeros):
     generated = build("spmv", data={"A": matrices / file})
-    assert generated.problem.CASES == [{"i_size": size, "j_size": size, "A_nnz": nonzeros, "data": True}]
+    assert [{"i_size": size, "j_size": size, "A_nnz": nonzeros, "data": True}] == generated.problem.CASES
     pos, crd, *_ = generated.inputs(generated.problem.CASES[0])
     assert (len(pos), pos[-1], len(crd)) == (size + 1, nonzeros, nonzeros)

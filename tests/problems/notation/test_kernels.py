@@ -28,7 +28,7 @@ def test_default_knobs_pass_every_check(build, kernel_name):
 @pytest.mark.parametrize("schedule", ["row", "split", "nonzero"])
 def test_every_knob_value_under_every_schedule(build, name, schedule):
     generated = build(name)
-    case = {size: 19 for size in generated.statement.size_variables} | {"j_size": 150}
+    case = dict.fromkeys(generated.statement.size_variables, 19) | {"j_size": 150}
     sparse = generated.statement.operands[0].name
     inputs = generated.inputs(case | {f"{sparse}_nnz": 280, "structure": "powerlaw"})
     expected = generated.problem.reference(*inputs)
@@ -74,7 +74,10 @@ def test_baseline_is_the_same_function(build, name, layout):
         ("y(j) = 2 * alpha * A(i,j) * x(i) - b(j)", {"A": "csr"}),
         ("Y(k,i) = X(k,j) * A(i,j)", {"A": "csr"}),
         ("C(i,j) = A(i,j) - 3 * B(i,j)", dict.fromkeys("ABC", "csr")),
-        ("C(i,j) = A(i,k) * B(k,j)", dict.fromkeys("ABC", "coo")),
+        ("Y(i,k) = A(i,j) * X(j,k) + b(k)", {"A": "csr"}),
+        *(("C(i,j) = A(i,k) * B(k,j)", dict.fromkeys("ABC", layout)) for layout in ("csr", "csc", "coo")),
+        ("C(i,j) = B(j,k) * A(i,k)", {"A": "coo", "B": "csr", "C": "csr"}),
+        *(("B(j,i) = 2 * A(i,j)", {"A": a, "B": b}) for a, b in (("csr", "csr"), ("csr", "coo"), ("coo", "csc"))),
     ],
 )
 def test_baseline_follows_transposes_and_scales(build, expr, formats):

@@ -91,9 +91,7 @@ def random_case(random, statement):
 def variables(source):
     """What generated code assigns, outside the pasted helpers, whose variables are their own."""
     for function in ast.parse(source).body:
-        if getattr(function, "name", "").startswith(
-            ("kernel", "keys_", "run", "reference", "make_", "with_")
-        ):
+        if getattr(function, "name", "").startswith(("kernel", "keys_", "run", "reference", "make_", "with_")):
             yield from (node.id for node in ast.walk(function) if isinstance(node, ast.Name))
 
 

@@ -54,9 +54,7 @@ def _read_data(statement: Statement, data: Mapping[str, Path]) -> dict[Tensor, E
     return entries
 
 
-def _resolve_sizes(
-    statement: Statement, sizes: Mapping[str, int], data: Mapping[Tensor, Entries]
-) -> dict[str, int]:
+def _resolve_sizes(statement: Statement, sizes: Mapping[str, int], data: Mapping[Tensor, Entries]) -> dict[str, int]:
     """The user's sizes under the keys that a case has for them."""
     keys = {given: statement.size[name] for given, name in statement.names.items() if name in statement.size}
     for given, tensor in _operands(statement).items():
@@ -65,13 +63,9 @@ def _resolve_sizes(
     resolved: dict[str, int] = {}
     for name, size in sizes.items():
         if name not in keys:
-            raise InputError(
-                f"a size is given for {name!r}, but only these take one: {', '.join(keys) or 'none'}"
-            )
+            raise InputError(f"a size is given for {name!r}, but only these take one: {', '.join(keys) or 'none'}")
         if not 0 < size < 2**31:
             raise InputError(f"the size of {name} is {size}; it must be from 1 to 2**31 - 1")
         if (other := resolved.setdefault(keys[name], size)) != size:
-            raise InputError(
-                f"the size of {name} is {size}, but it shares a mode with an index of size {other}"
-            )
+            raise InputError(f"the size of {name} is {size}, but it shares a mode with an index of size {other}")
     return resolved

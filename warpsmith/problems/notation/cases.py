@@ -1,7 +1,7 @@
 """Chooses the sizes and non-zero counts of the timed cases and of the small checks."""
 
 import math
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from itertools import cycle
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from warpsmith.errors import InputError
 from warpsmith.problems.notation.datafiles import Entries
 from warpsmith.problems.notation.formats import COMPRESSED
 from warpsmith.problems.notation.plan import Nest, Plan, scans
-from warpsmith.problems.notation.statement import Access, Tensor
+from warpsmith.problems.notation.statement import Tensor
 
 Case = dict[str, int | str | bool]
 
@@ -18,7 +18,7 @@ NONZEROS = 5_120_000
 ROW_LENGTH = 32
 SPARSITY = 16  # places for each non-zero, at least
 INNER_SIZE = 64  # of an index that only dense levels have, beside sparse operands
-DENSE_SIZE = 4096  # of every index, where nothing is sparse
+DENSE_BITS = 24  # where nothing is sparse, the largest operand has 2**24 elements
 
 
 class _Budget(NamedTuple):
@@ -49,10 +49,8 @@ def timed_cases(plan: Plan, sizes: Mapping[str, int], data: Mapping[Tensor, Entr
     statement = plan.statement
     fixed = _fix_sizes(sizes, data)
     orders = _sparse_orders(plan)
-    guess = {
-        size: _default_size(orders[size]) if size in orders else INNER_SIZE if orders else DENSE_SIZE
-        for size in statement.size_variables
-    }
+    inner = INNER_SIZE if orders else 2 ** (DENSE_BITS // max(1, *(len(t.shape) for t in statement.operands)))
+    guess = {s: _default_size(orders[s]) if s in orders else inner for s in statement.size_variables}
     nonzeros = {name: count for name, count in sizes.items() if name.endswith("_nnz")}
     nonzeros |= {f"{t.name}_nnz": len(entries.values) for t, entries in data.items() if t.sparse}
     model = _Model(plan, guess | fixed, nonzeros, NONZEROS, SPARSITY)
@@ -70,9 +68,7 @@ def check_cases(plan: Plan) -> list[Case]:
     orders, cases = _sparse_orders(plan), []
     for structure, sparse_sizes, dense_sizes, nonzeros in _CHECKS:
         outer, inner = cycle(sparse_sizes), cycle(dense_sizes)
-        sizes = {
-            s: next(outer if s in orders or not orders else inner) for s in plan.statement.size_variables
-        }
+        sizes = {s: next(outer if s in orders or not orders else inner) for s in plan.statement.size_variables}
         model = _Model(plan, sizes, {}, nonzeros, sparsity=2)
         model.shrink(_CHECKED, keep=())
         head: Case = {"structure": structure} if orders else {}
@@ -102,8 +98,7 @@ def _fix_sizes(sizes: Mapping[str, int], data: Mapping[Tensor, Entries]) -> dict
             least[name] = max(size, least.get(name, 0))
             if entries.exact_shape and fixed.setdefault(name, size) != size:
                 raise InputError(
-                    f"the data of {tensor.name} has the shape {entries.shape}, "
-                    f"but {name} is {fixed[name]} elsewhere"
+                    f"the data of {tensor.name} has the shape {entries.shape}, but {name} is {fixed[name]} elsewhere"
                 )
     for name, size in least.items():
         if fixed.setdefault(name, size) < size:
@@ -114,9 +109,7 @@ def _fix_sizes(sizes: Mapping[str, int], data: Mapping[Tensor, Entries]) -> dict
 class _Model:
     """Estimates the cost of a case, for uniformly random patterns."""
 
-    def __init__(
-        self, plan: Plan, sizes: dict[str, int], given: dict[str, int], nonzeros: int, sparsity: int
-    ) -> None:
+    def __init__(self, plan: Plan, sizes: dict[str, int], given: dict[str, int], nonzeros: int, sparsity: int) -> None:
         self.plan, self.statement = plan, plan.statement
         self.sizes, self.given, self.nonzeros, self.sparsity = sizes, given, nonzeros, sparsity
 
@@ -124,20 +117,24 @@ class _Model:
         counts = {f"{t.name}_nnz": self._count(t) for t in self.statement.operands if t.sparse}
         return {**self.sizes, **counts}
 
-    def shrink(self, budget: _Budget, keep: Iterable[str]) -> None:
+    def shrink(self, budget: _Budget, keep: Container[str]) -> None:
         """Shrinks what the user left open, until the budget holds or nothing is left to shrink."""
-        while True:
-            for names, thinner in self._excesses(budget):
-                open_sizes = [name for name in names if name not in keep and self.sizes[name] > 2]
-                if thinner and self.nonzeros > 32:
-                    self.nonzeros //= 2
-                    break
-                if open_sizes:
-                    largest = max(open_sizes, key=self.sizes.__getitem__)
-                    self.sizes[largest] = self.sizes[largest] * 3 // 4
-                    break
-            else:
-                return
+        while any(self._relieve(names, thin, keep) for names, thin in self._excesses(budget)):
+            pass
+
+    def _relieve(self, names: Sequence[str], thin: bool, keep: Container[str]) -> bool:
+        open_sizes = [name for name in dict.fromkeys(names) if name not in keep and self.sizes[name] > 2]
+        if thin and self.nonzeros > ROW_LENGTH:
+            self.nonzeros //= 2
+            for name in open_sizes:
+                if self.sizes[name] > ROW_LENGTH**2:  # fewer rows, rather than shorter ones
+                    self.sizes[name] //= 2
+            return True
+        if open_sizes:
+            largest = max(open_sizes, key=self.sizes.__getitem__)
+            size = self.sizes[largest]
+            self.sizes[largest] = size // 2 if size.bit_count() == 1 else size * 3 // 4
+        return bool(open_sizes)
 
     def require_feasible(self, data: Container[Tensor]) -> None:
         for tensor in (*self.statement.operands, self.statement.result.tensor):
@@ -150,9 +147,7 @@ class _Model:
         for tensor, names in self._arrays():
             if self._volume(names) >= 2**31:
                 shape = " x ".join(str(self.sizes[name]) for name in tensor.shape)
-                raise InputError(
-                    f"{tensor.name} ({tensor.format}, {shape}) needs an array of 2**31 elements or more"
-                )
+                raise InputError(f"{tensor.name} ({tensor.format}, {shape}) needs an array of 2**31 elements or more")
 
     def _volume(self, names: Iterable[str]) -> int:
         return math.prod(self.sizes[name] for name in names)
@@ -169,42 +164,44 @@ class _Model:
             if COMPRESSED in kinds:
                 yield tensor, shape[: kinds.index(COMPRESSED)]
 
-    def _excesses(self, budget: _Budget) -> Iterator[tuple[Iterable[str], bool]]:
+    def _excesses(self, budget: _Budget) -> Iterator[tuple[Sequence[str], bool]]:
         """For each limit that is broken: the sizes to blame, and whether fewer non-zeros would help."""
+        for nest in self.plan.nests:
+            yield from self._nest_excesses(nest, budget)
         for _, names in self._arrays():
             if self._volume(names) > budget.elements:
                 yield names, False
         for tensor in (*self.statement.operands, self.statement.result.tensor):
             if tensor.sparse and self._volume(tensor.shape) >= 2**62:  # keys are int64
                 yield tensor.shape, False
-        for nest in self.plan.nests:
-            indices = {*self.statement.result.indices, *nest.terms[0].summed}
-            keyed = {*self.statement.result.keyed, *(index for f in nest.sparse for index in f.keyed)}
-            density = math.prod(map(self._density, nest.sparse))
-            points = density * self._span(keyed)
-            products = density * self._span(indices)
-            scanned = self._scanned(nest)
-            names = tuple(self.statement.sizes(sorted(indices)))
-            if self._span([*nest.loops, *nest.spread, *scanned]) > budget.turns:
-                yield self.statement.sizes([*nest.loops, *nest.spread, *scanned]), False
-            if points > budget.points or (keyed and products > budget.products):
-                yield names, bool(nest.sparse)
-            if max(products, self._work(nest, scanned)) > budget.steps:
-                yield names, False
+
+    def _nest_excesses(self, nest: Nest, budget: _Budget) -> Iterator[tuple[Sequence[str], bool]]:
+        result, sizes = self.statement.result, self.statement.sizes
+        keyed: list[str] = []
+        scanned: list[str] = []
+        density, points = 1.0, 0.0
+        for access in nest.sparse:
+            new = [index for index in access.keyed if index not in keyed]
+            scanned += new if scans(access, keyed) else []
+            keyed += new
+            density *= min(1.0, self._count(access.tensor) / self._span(access.keyed))
+            points = max(points, density * self._span(keyed))
+        indices = list(dict.fromkeys([*result.indices, *nest.terms[0].summed]))
+        points = max(points, density * self._span({*keyed, *result.keyed}))
+        products = density * self._span(indices)
+
+        thin = any(f"{access.tensor.name}_nnz" not in self.given for access in nest.sparse)
+        # With the non-zeros given, a smaller sparse index only makes the operand denser.
+        blamed = sizes(index for index in indices if thin or index not in keyed)
+        serial = [*nest.loops, *nest.spread, *scanned]
+        if self._span(serial) > budget.turns:
+            yield sizes(serial), False
+        if points > budget.points:
+            yield blamed if thin else sizes(index for index in result.keyed if index not in keyed), thin
+        if products > (budget.products if keyed or result.keyed else budget.steps):
+            yield blamed, thin
+        if nest.driver and self._count(nest.driver.tensor) * self._span(scanned) > budget.steps:
+            yield blamed, thin
 
     def _span(self, indices: Iterable[str]) -> int:
         return self._volume(self.statement.sizes(indices))
-
-    def _density(self, access: Access) -> float:
-        return min(1.0, self._count(access.tensor) / self._span(access.keyed))
-
-    def _scanned(self, nest: Nest) -> list[str]:
-        bound, scanned = set[str](), []
-        for access in nest.sparse:
-            if scans(access, bound):
-                scanned += [index for index in access.keyed if index not in bound]
-            bound.update(access.keyed)
-        return scanned
-
-    def _work(self, nest: Nest, scanned: list[str]) -> float:
-        return self._count(nest.driver.tensor) * self._span(scanned) if nest.driver else 0

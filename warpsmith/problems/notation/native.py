@@ -55,7 +55,7 @@ def write_baseline(plan: Plan) -> str | None:
     # PyTorch's sparse operations support half precision only in part, and differently on each device.
     if statement.half_precision or any(t.sparse and not t.format.torch_layout for t in statement.operands):
         return None
-    for match in (_times_dense, _sampled, _elementwise, _times_sparse):
+    for match in (_times_dense, _sampled, _elementwise, _sparse_matrix):
         if lines := match(plan):
             body = Source(depth=1)
             for tensor in statement.operands:
@@ -91,13 +91,13 @@ def _matrix(access: Access, rows: str) -> str:
 
 
 def _times_dense(plan: Plan) -> list[str] | None:
-    """Sums of SpMV, SpMM and dense terms of the result's shape."""
+    """Sums of SpMV, SpMM and dense terms that broadcast to the result."""
     result, parts = plan.statement.result, []
     if result.tensor.sparse or not any(nest.sparse for nest in plan.nests):
         return None
     for term in plan.statement.terms:
         match _split(term), term.summed:
-            case ([], [dense]), () if dense.indices == result.indices:
+            case ([], [dense]), () if dense.indices == result.indices[-len(dense.indices) :]:
                 code = dense.tensor.name
             case ([sparse], [dense]), (inner,) if len(sparse.indices) == 2 and len(dense.indices) <= 2:
                 axes = [index for index in (*sparse.indices, *dense.indices) if index != inner]
@@ -137,9 +137,7 @@ def _elementwise(plan: Plan) -> list[str] | None:
     first = factors[0]
     if any(not f.tensor.sparse or (f.indices, f.levels) != (first.indices, first.levels) for f in factors):
         return None
-    names = [
-        _matrix(f, f.keyed[0]) for f in factors
-    ]  # CSC is the transpose of CSR, which has more operations
+    names = [_matrix(f, f.keyed[0]) for f in factors]  # CSC is the transpose of CSR, which has more operations
     if not result.indices and len(terms) == 1 and len(factors) == 2:
         return [f"return {_scaled(terms[0], f'({names[0]} * {names[1]}).values().sum()')}"]
     alike = (result.indices, result.levels) == (first.indices, first.levels)
@@ -151,22 +149,38 @@ def _elementwise(plan: Plan) -> list[str] | None:
     return _return_sparse(result.tensor, total)
 
 
-def _times_sparse(plan: Plan) -> list[str] | None:
-    """SpGEMM. On the CPU only COO has this operation, and only there are the rows of the product sorted."""
+def _sparse_matrix(plan: Plan) -> list[str] | None:
+    """SpGEMM, transposition and a change of format."""
     result = plan.statement.result
-    match plan.statement.terms:
-        case (Term(factors=(left, right), summed=(inner,)) as term,) if len(result.indices) == 2:
-            rows, columns = result.indices
-            layouts = {access.tensor.format.torch_layout for access in (left, right, result)}
-            if layouts == {"coo"} and (left.indices, right.indices) == ((rows, inner), (inner, columns)):
-                product = f"torch.sparse.mm({left.tensor.name}, {right.tensor.name})"
-                return _return_sparse(result.tensor, _scaled(term, product))
+    term, *others = plan.statement.terms
+    layout = result.tensor.format.torch_layout
+    if others or not plan.assembled or not layout:
+        return None
+    if any(not access.tensor.sparse or len(access.indices) != 2 for access in (result, *term.factors)):
+        return None
+    rows, columns = result.keyed
+    match term.factors, term.summed:
+        case (only,), ():
+            return _return_sparse(result.tensor, _scaled(term, _convert(only, rows, layout)))
+        case (one, other), (inner,):
+            left, right = (one, other) if rows in one.indices else (other, one)
+            if {*left.indices} == {rows, inner} and {*right.indices} == {inner, columns}:
+                product = f"{_convert(left, rows, layout)} @ {_convert(right, inner, layout)}"
+                lines = _return_sparse(result.tensor, _scaled(term, f"({product})"))
+                if layout != "coo":
+                    order = "result if result.is_cuda else result.to_sparse_csc().to_sparse_csr()"
+                    lines.insert(1, f"result = {order}  # MKL leaves the rows unsorted")
+                return lines
     return None
+
+
+def _convert(access: Access, rows: str, layout: str) -> str:
+    return f"{_matrix(access, rows)}.to_sparse_{'coo' if layout == 'coo' else 'csr'}()"
 
 
 def _return_sparse(result: Tensor, code: str) -> list[str]:
     if result.format.torch_layout == "coo":
-        return [f"result = {code}.coalesce()", "return *result.indices().int(), result.values()"]
+        return [f"result = ({code}).coalesce()", "return *result.indices().int(), result.values()"]
     return [
         f"result = {code}",
         "return result.crow_indices().int(), result.col_indices().int(), result.values()",

@@ -94,9 +94,7 @@ class _NestReference:
             self._join(access.tag, access.keyed, self._unpack(access, 0), access)
         for index in result.keyed:
             if index not in self.bound:
-                values = (
-                    f"[torch.arange({statement.size[index]}, device={statement.operands[0].values}.device)]"
-                )
+                values = f"[torch.arange({statement.size[index]}, device={statement.operands[0].values}.device)]"
                 self._join("right", (index,), values, None)
 
         present = {index for factor in self.nest.factors for index in factor.indices}
@@ -120,9 +118,7 @@ class _NestReference:
         offsets = [self.inner] if axes else []
         if result.tensor.sparse:
             entry = (
-                f"{self._unpack(lender, len(result.keyed))}[0]"
-                if lender
-                else f"torch.searchsorted(keys, {self.keys})"
+                f"{self._unpack(lender, len(result.keyed))}[0]" if lender else f"torch.searchsorted(keys, {self.keys})"
             )
             offsets.insert(0, times([entry, *sizes]))
             axes, sizes = [self.entry, *axes], [self.plan.entries, *sizes]

@@ -97,9 +97,7 @@ def _fused_body(plan: Plan) -> tuple[Source, list[str] | None]:
             if len(plan.nests) > 1:
                 below = f"program < programs_{number}"
                 source.add(f"# {nest}")
-                source.open(
-                    f"if (program >= programs_{number - 1}) & ({below}):" if number else f"if {below}:"
-                )
+                source.open(f"if (program >= programs_{number - 1}) & ({below}):" if number else f"if {below}:")
             if nest.vector or nest.spread:
                 blocks = plan.numbered("blocks", number)
                 source.add(f"block, slab = {program} % {blocks}, {program} // {blocks}")
@@ -173,9 +171,7 @@ def _assemble_pattern(launcher: Source, plan: Plan, knobs: Knobs) -> list[str]:
             launcher.add("keys = merge_keys(keys, part)")
 
     arrays, kinds = result.tensor.index_arrays(), result.tensor.format.kinds[: len(result.keyed)]
-    launcher.add(
-        f'{unpacking(arrays)} = build_levels("{kinds}", {as_tuple(statement.sizes(result.keyed))}, keys)'
-    )
+    launcher.add(f'{unpacking(arrays)} = build_levels("{kinds}", {as_tuple(statement.sizes(result.keyed))}, keys)')
     return kernels
 
 
@@ -206,9 +202,7 @@ def _launch(source: Source, plan: Plan, arguments: list[str], stored_if: list[st
     # Thousands of atomics into one float32 scalar would lose more digits than PyTorch's pairwise sum.
     wide = "float64" if not result.indices else "float32" if statement.half_precision else statement.dtype
     shape = as_tuple([plan.entries] * result.tensor.sparse + statement.sizes(result.trailing))
-    source.add(
-        f"{out} = {first}.new_{'zeros' if stored_if is None else 'empty'}({shape}, dtype=torch.{wide})"
-    )
+    source.add(f"{out} = {first}.new_{'zeros' if stored_if is None else 'empty'}({shape}, dtype=torch.{wide})")
     if stored_if:
         with source.scope(f"if not ({' and '.join(stored_if)}):"):
             source.add(f"{out}.zero_()")
@@ -222,9 +216,7 @@ def _launch(source: Source, plan: Plan, arguments: list[str], stored_if: list[st
             f"triton.cdiv({count_positions(statement, nest)}, CHUNK)",
         )
         if nest.has_rows:
-            count = (
-                f'triton.cdiv({count_positions(statement, nest, -1)}, ROWS) if SCHEDULE == "row" else {count}'
-            )
+            count = f'triton.cdiv({count_positions(statement, nest, -1)}, ROWS) if SCHEDULE == "row" else {count}'
         slabs = statement.sizes(nest.spread)
         slabs += [f"triton.cdiv({statement.size[nest.vector]}, VECTOR)"] if nest.vector else []
         earlier, programs = f"{programs} + " if programs else "", plan.numbered("programs", number)
@@ -245,9 +237,7 @@ def _define_run(plan: Plan, launcher: Source) -> str:
     source.add(*(f"{size} = {code}" for size, code in statement.implied_sizes.items() if size in used))
     for tensor in statement.operands:
         if tensor.sparse:
-            source.add(
-                f"{listed(tensor.arrays)} = {listed(f'{array}.contiguous()' for array in tensor.arrays)}"
-            )
+            source.add(f"{listed(tensor.arrays)} = {listed(f'{array}.contiguous()' for array in tensor.arrays)}")
         elif tensor.shape:
             source.add(f"{tensor.name} = {permuted(tensor.name, plan.layout(tensor))}.contiguous()")
     for name, code in _counts(plan).items():

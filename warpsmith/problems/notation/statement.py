@@ -211,9 +211,7 @@ def _check_uses(assignment: Assignment, uses: list[Use]) -> None:
         if name == target.name and use is not target:
             raise error_at(text, name.start_pos, f"{name} is the result, so it cannot be an operand too")
         if orders.setdefault(name, len(use.indices)) != len(use.indices):
-            raise error_at(
-                text, name.start_pos, f"{name} has order {len(use.indices)} here but {orders[name]} before"
-            )
+            raise error_at(text, name.start_pos, f"{name} has order {len(use.indices)} here but {orders[name]} before")
         for mode, index in enumerate(use.indices):
             if index in tensors:
                 raise error_at(text, index.start_pos, f"{index} names both a tensor and an index")

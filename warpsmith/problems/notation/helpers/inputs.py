@@ -10,9 +10,7 @@ import torch
 from warpsmith.problems.notation.helpers.tensors import split_keys
 
 
-def draw_pattern(
-    structure: str, sizes: tuple[int, ...], count: int, seed: int, shift: float
-) -> list[torch.Tensor]:
+def draw_pattern(structure: str, sizes: tuple[int, ...], count: int, seed: int, shift: float) -> list[torch.Tensor]:
     """`count` sorted coordinates, a tensor for each level: "uniform", "banded" or "powerlaw".
 
     `seed` fixes the pattern, and `shift`, from 0 to 1, rotates every mode. So the pattern changes from draw
