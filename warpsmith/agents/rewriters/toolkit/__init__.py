@@ -1,0 +1,1 @@
+"""What the rewrites share: reading a kernel file, and editing it."""
