@@ -4,6 +4,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from torch._inductor.runtime import triton_helpers
 from triton.language.extra import libdevice
 
 from warpsmith.simulator import Fault
@@ -190,3 +191,31 @@ def test_scalar_functions_may_branch():
 
     x, y = torch.randn(2, 256)
     assert torch.equal(apply(extremes, x, y), x[x.abs().argmax()] + torch.where(x.abs() > y.abs(), x, y))
+
+
+def test_a_combiner_may_promote_a_scalar_to_a_block():
+    """Inductor's helpers do, to ask for its type."""
+
+    @triton.jit
+    def kernel(x, y):
+        return x * 0 + triton_helpers.max2(x, 0)
+
+    x = torch.randn(64)
+    assert apply(kernel, x).unique().tolist() == [x.max().item()]
+
+
+def test_scaled_dot_of_fp8_and_packed_fp4():
+    @triton.jit
+    def kernel(a_ptr, scale_ptr, b_ptr, out_ptr):
+        rows = tl.arange(0, 16)[:, None]
+        a = tl.load(a_ptr + rows * 64 + tl.arange(0, 64)[None, :])
+        scale = tl.load(scale_ptr + rows * 2 + tl.arange(0, 2)[None, :])
+        b = tl.load(b_ptr + rows * 32 + tl.arange(0, 32)[None, :])
+        product = tl.dot_scaled(a, scale, "e4m3", b.T, None, "e2m1")
+        tl.store(out_ptr + rows * 16 + tl.arange(0, 16)[None, :], product)
+
+    a, out = torch.randn(16, 64).to(torch.float8_e4m3fn), torch.empty(16, 16)
+    exponents, codes = torch.randint(-2, 3, (16, 2)), torch.randint(16, (16, 64))
+    kernel[(1,)](a, (exponents + 127).byte(), (codes[:, 0::2] | codes[:, 1::2] << 4).byte(), out)
+    b = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])[codes & 7] * (1 - 2 * (codes >> 3))
+    torch.testing.assert_close(out, a.float() * 2.0 ** exponents.repeat_interleave(32, 1) @ b.T)

@@ -301,3 +301,41 @@ def test_work_stealing_takes_each_tile_once():
     visits = torch.zeros(5, dtype=torch.int32)
     kernel[(5,)](visits)
     assert visits.tolist() == [1] * 5
+
+
+def test_scaled_dot_takes_packed_scales_from_either_memory():
+    @triton.jit
+    def kernel(x_ptr, scale_ptr, out_ptr):
+        x = tlx.local_alloc((128, 128), tl.float8e4nv, 1)
+        packed = tlx.local_alloc((1, 512), tl.uint8, 1)
+        scales = tlx.local_alloc((128, 4), tl.uint8, 1, TMEM)
+        acc = tlx.local_alloc((128, 128), tl.float32, 1, TMEM)
+        tlx.local_store(x[0], tl.load(x_ptr + tile(128, 128)))
+        tlx.local_store(packed[0], tl.load(scale_ptr + tile(1, 512)))
+        tlx.tmem_copy(packed[0], scales[0])
+        turned = tlx.local_trans(x[0])
+        tlx.async_dot_scaled(x[0], turned, acc[0], packed[0], "e4m3", scales[0], "e4m3", use_acc=False)
+        tl.store(out_ptr + tile(128, 128), tlx.local_load(acc[0]))
+
+    x, out = torch.randn(128, 128).to(torch.float8_e4m3fn), torch.empty(128, 128)
+    exponents, packed = torch.randint(-2, 3, (128, 4)), torch.empty(512, dtype=torch.uint8)
+    row, col = torch.arange(128)[:, None], torch.arange(4)
+    packed[row % 32 * 16 + row // 32 * 4 + col] = (exponents + 127).byte()
+    kernel[(1,)](x, packed, out)
+    scaled = x.float() * 2.0 ** exponents.repeat_interleave(32, 1)
+    torch.testing.assert_close(out, scaled @ scaled.T, rtol=1e-5, atol=1e-3)
+
+
+@pytest.mark.skipif(not hasattr(tlx, "local_gather"), reason="only fbtriton has it")
+def test_gather_undoes_scatter():
+    @triton.jit
+    def kernel(order_ptr, out_ptr):
+        buffer = tlx.local_alloc((8,), tl.int32, 1)
+        at = tl.arange(0, 8)
+        tlx.local_scatter(buffer[0], at, tl.load(order_ptr + at), 0)
+        tl.store(out_ptr + at, tlx.local_gather(buffer[0], 7 - at, 0))
+
+    order, out = torch.randperm(8).int(), torch.empty(8, dtype=torch.int64)
+    kernel[(1,)](order, out)
+    assert torch.equal(out, order.argsort().flip(0))
+    assert_fault("crash", "out of bounds", kernel, (1,), order + 1, out)
