@@ -12,7 +12,7 @@ from warpsmith import targets
 from warpsmith.errors import HostError, InputError
 from warpsmith.evaluators.build import Build
 from warpsmith.evaluators.examiner import Examiner, worst
-from warpsmith.evaluators.messages import Rejected, Spec
+from warpsmith.evaluators.messages import SIMULATED, Rejected, Spec
 from warpsmith.evaluators.processes import Nursery
 from warpsmith.evaluators.station import Station, holding
 from warpsmith.problems.files import language
@@ -176,7 +176,7 @@ class Evaluator:
         dossier.note("the small cases in the CPU simulator", accuracy)
 
     def look_for_races(self, dossier: Dossier) -> None:
-        """Simulates TLX code. All but races and deadlocks is left to the GPU."""
+        """Simulates TLX code. Its values are left to the GPU."""
         if dossier.simulated or language(dossier.build.source) != "tlx":
             return
         dossier.simulated = True
@@ -185,7 +185,7 @@ class Evaluator:
                 dossier.build.simulate(self._examiner_for_cpu(), thorough=False)
             dossier.note("the simulator's search for races")
         except Rejected as error:
-            if error.verdict in (Verdict.RACE, Verdict.DEADLOCK):
+            if error.verdict.rejected and SIMULATED in error.reason:
                 raise
         except InputError as error:
             self.warn(f"TLX kernels go unsimulated, as the problem does not run on a CPU: {error}")

@@ -7,6 +7,8 @@ from warpsmith.limits import REASON_CHARACTERS
 from warpsmith.records import Accuracy, Ratio, Record, Verdict
 from warpsmith.targets import Target
 
+SIMULATED = "(simulated on"  # ends the reason of a fault that the simulator has found
+
 
 class Rejected(Exception):
     """Ends a candidate's evaluation with a verdict."""

@@ -56,7 +56,7 @@ class Nursery:
         boot = "import sys; sys.path.append(sys.argv[1]); import warpsmith.evaluators.worker.zygote as z; z.main()"
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-B", "-c", boot, home],
+                [sys.executable, "-P", "-c", boot, home],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,

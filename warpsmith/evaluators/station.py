@@ -108,9 +108,13 @@ class Station:
         self.examiner.judge.close()
 
     def prepare_for_search(self) -> None:
-        self._spares = SPARES
+        self.keep_spares(SPARES)
         self.referee()
         self.sanitizer()
+
+    def keep_spares(self, count: int) -> None:
+        """So that a crash does not make the next candidate wait for a new context."""
+        self._spares = count
 
     def bench(self) -> Bench:
         self._benches = [bench for bench in self._benches if bench.worker.alive]

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from warpsmith.agents.base import Agent
 from warpsmith.agents.llm.meter import Meter
+from warpsmith.agents.rewriters import Rewriter
 from warpsmith.agents.tuner import RandomSearch, Tuner
 from warpsmith.errors import HostError, SeedRejected
 from warpsmith.evaluators import profiler
@@ -17,7 +18,7 @@ from warpsmith.search.session import Session
 
 # With no budget given, a run lasts so long on a GPU, and makes so many candidates without one.
 DEFAULT_MINUTES, DEFAULT_UNTIMED_CANDIDATES = 2.0, 12
-AGENTS: dict[str, Callable[[], Agent]] = {"tuner": Tuner, "rewriter": Tuner, "random": RandomSearch}
+AGENTS: dict[str, Callable[[], Agent]] = {"tuner": Tuner, "rewriter": Rewriter, "random": RandomSearch}
 
 
 class Run:

@@ -2,9 +2,8 @@
 
 import struct
 
-from elftools.elf.elffile import ELFFile
-
 from warpsmith.targets.base import Target, Usage
+from warpsmith.targets.elf import Section
 
 ASSEMBLY = "ptx"
 NOTABLE = r"\b(wgmma\.mma_async|tcgen05\.mma|mma\.sync|cp\.async(?:\.bulk)?|(?:ld|st|atom|red)\.global\S*)"
@@ -33,9 +32,9 @@ TARGETS = [
 ]
 
 
-def usage(binary: ELFFile) -> Usage:
+def usage(sections: dict[str, Section]) -> Usage:
     """Reads the attributes that ptxas leaves in a cubin. Spilled registers make up the stack frame."""
-    info, at, found = binary.get_section_by_name(".nv.info").data(), 0, {REGISTER_COUNT: 0, STACK_SIZE: 0}
+    info, at, found = sections[".nv.info"].data, 0, {REGISTER_COUNT: 0, STACK_SIZE: 0}
     while at < len(info):
         form, attribute, size = struct.unpack_from("<BBH", info, at)
         if attribute in found:

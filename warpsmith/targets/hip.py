@@ -1,9 +1,11 @@
 """AMD GPUs. Kernels are compiled for them and checked on the CPU; none is timed there."""
 
+import struct
+
 import msgpack
-from elftools.elf.elffile import ELFFile
 
 from warpsmith.targets.base import Target, Usage
+from warpsmith.targets.elf import Section
 
 ASSEMBLY = "amdgcn"
 NOTABLE = r"\b(v_mfma|(?:global|buffer)_(?:load|store|atomic)\w*)"
@@ -31,7 +33,7 @@ TARGETS = [
 ]
 
 
-def usage(binary: ELFFile) -> Usage:
-    note = next(binary.get_section_by_name(".note").iter_notes())
-    kernel = msgpack.unpackb(note["n_descdata"])["amdhsa.kernels"][0]
+def usage(sections: dict[str, Section]) -> Usage:
+    owner, size = struct.unpack_from("<II", note := sections[".note"].data)
+    kernel = msgpack.unpackb(note[12 + -(-owner // 4) * 4 :][:size])["amdhsa.kernels"][0]
     return Usage(registers=kernel[".vgpr_count"], spill_bytes=kernel[".private_segment_fixed_size"])

@@ -11,7 +11,7 @@ import torch
 from triton.compiler.errors import CompilationError
 from triton.runtime.errors import OutOfResources
 
-from warpsmith.evaluators.messages import Case, Rejected
+from warpsmith.evaluators.messages import SIMULATED, Case, Rejected
 from warpsmith.evaluators.plan import Call, Plan
 from warpsmith.evaluators.worker import standin
 from warpsmith.evaluators.worker.memory import POISONS, Guarded
@@ -86,7 +86,7 @@ def explained(case: Case, recorder: Recorder | None = None, *, importing: bool =
     except (Rejected, NeedsData):
         raise
     except Fault as fault:
-        raise Rejected(Verdict(fault.verdict), f"{fault} (simulated on {case.label})") from None
+        raise Rejected(Verdict(fault.verdict), f"{fault} {SIMULATED} {case.label})") from None
     except BaseException as error:
         frames = traceback.extract_tb(error.__traceback__)
         compiling = isinstance(error, CompilationError | OutOfResources) or any(f.name == "compile" for f in frames)

@@ -76,7 +76,7 @@ def start(birth: Birth, scratch: Path, failure: str) -> NoReturn:
     # A cache that candidates shared would let one of them plant binaries for the others.
     compiled = birth.inherit or (scratch if birth.memory_bytes else cache_folder() / "triton")
     os.environ.update(birth.environment, TMPDIR=str(scratch), TRITON_CACHE_DIR=str(compiled))
-    tempfile.tempdir = str(scratch)
+    tempfile.tempdir, sys.dont_write_bytecode = str(scratch), True
     if birth.confinement:
         os.environ.update(HOME=str(scratch), XDG_CACHE_HOME=str(scratch))
     if birth.memory_bytes:  # it runs candidates

@@ -23,7 +23,12 @@ def primer(x_ptr):  # type: ignore[no-untyped-def]
 def prepare(folder: Path) -> None:
     hashing = threading.Thread(target=triton_key)  # reads the whole compiler
     hashing.start()
-    importlib.import_module("torch")
+    import torch
+
+    from warpsmith.evaluators.worker.recorder import unwatched
+
+    with unwatched():  # both import on first use, the second all of SymPy
+        torch.empty_like(torch.empty(2, 2, device="meta"))
     importlib.import_module("utlx_plugin" if "TRITON_PLUGIN_PATHS" in os.environ else "triton.language.extra")
     for service in ("judge", "host", "bench"):
         importlib.import_module(f"warpsmith.evaluators.worker.{service}")

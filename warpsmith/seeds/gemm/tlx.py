@@ -20,9 +20,9 @@ BAND_M = 64  # tune: 64, 128
 BLOCK_N = 256  # tune: 128, 256
 BLOCK_K = 64  # tune: 32, 64, 128
 CONSUMERS = 2  # tune: 1, 2
-SLOTS = 3  # tune: 2, 3, 4, 5, 6, 8
+SLOTS = 4  # tune: 2, 3, 4, 5, 6, 8
 GROUP_M = 8  # tune: 1, 2, 4, 8, 16, 32
-STORE_PARTS = 1  # tune: 1, 2, 4
+STORE_PARTS = 2  # tune: 1, 2, 4
 EVEN_WAVES = False  # tune: False, True
 
 
@@ -86,14 +86,15 @@ def gemm_kernel(
             used = 0
             for tile in range(tl.program_id(0), tiles, tl.num_programs(0)):
                 acc = tl.zeros((BAND_M, BLOCK_N), tl.float32)
-                for step in range(steps):
+                step = 0
+                while step < steps:  # in a `for` loop, Triton's pipeliner would wait for each dot at once
                     slot = used % SLOTS
                     tlx.barrier_wait(filled[slot], (used // SLOTS) & 1)
                     acc = tlx.async_dot(a_ring[slot * CONSUMERS + band], b_ring[slot], acc)
                     acc = tlx.async_dot_wait(1, acc)
                     if step > 0:
                         tlx.barrier_arrive(drained[(used - 1) % SLOTS])
-                    used += 1
+                    used, step = used + 1, step + 1
                 acc = tlx.async_dot_wait(0, acc)
                 tlx.barrier_arrive(drained[(used - 1) % SLOTS])
                 top, left = tile_origin(tile, m, n, BLOCK_M, BLOCK_N, GROUP_M)

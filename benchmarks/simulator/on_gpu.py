@@ -1,0 +1,67 @@
+"""Runs each barrier mutant on the GPU with the simulator out of the way, and sets the two verdicts side by side.
+
+python benchmarks/simulator/on_gpu.py [TABLE.md]
+"""
+
+import itertools
+import sys
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from mutants import mutants, originals
+
+from warpsmith.evaluators.evaluator import Evaluator
+from warpsmith.evaluators.messages import Rejected
+from warpsmith.evaluators.processes import Nursery
+from warpsmith.settings import Settings
+
+HANG_SECONDS = 0.25  # over 500 times the slowest original
+
+
+def verdicts(evaluator, source):
+    def verdict(check):
+        try:
+            check()
+        except Rejected as error:
+            return str(error.verdict).replace("timeout", "hang")
+        return "correct"
+
+    def both(dossier):
+        def on_gpu():
+            with evaluator.station() as station:
+                station.check(dossier.build, HANG_SECONDS, thorough=False)
+                station.stress(dossier.build, HANG_SECONDS)
+
+        return verdict(lambda: evaluator.look_for_races(dossier)), verdict(on_gpu)
+
+    return evaluator.attempt(source, both, lambda result: (str(result.verdict),) * 2)
+
+
+def main():
+    nursery, rows = Nursery(), []
+    everything = sorted(originals() + mutants(), key=lambda mutant: mutant.problem_path)
+    for problem, group in itertools.groupby(everything, lambda mutant: mutant.problem_path):
+        with Evaluator(problem.absolute(), Settings(), print, nursery) as evaluator, ThreadPoolExecutor(12) as pool:
+            evaluator.start()
+            with evaluator.station() as station:
+                station.keep_spares(4)
+            rows += pool.map(lambda mutant, evaluator=evaluator: (mutant, *verdicts(evaluator, mutant.source)), group)
+    nursery.close()
+
+    print("Originals:", {mutant.name: (cpu, gpu) for mutant, cpu, gpu in rows if mutant.kind == "none"})
+    rows = [row for row in rows if row[0].kind != "none"]
+    counts = Counter((cpu, gpu) for _, cpu, gpu in rows)
+    columns = sorted({gpu for _, gpu in counts})
+    print(f"\n{len(rows)} mutants on {evaluator.venue.device}\n\n| CPU \\ GPU | {' | '.join(columns)} |")
+    print("|---" * (len(columns) + 1) + "|")
+    for cpu in sorted({cpu for cpu, _ in counts}):
+        print(f"| {cpu} | {' | '.join(str(counts[cpu, gpu]) for gpu in columns)} |")
+    print("\nMissed:", [(mutant.name, gpu) for mutant, cpu, gpu in rows if cpu == "correct" != gpu])
+    for path in sys.argv[1:]:
+        lines = [f"| `{mutant.name}` | {cpu} | {gpu} |\n" for mutant, cpu, gpu in rows]
+        Path(path).write_text("| Mutant | CPU | GPU |\n|---|---|---|\n" + "".join(lines))
+
+
+if __name__ == "__main__":
+    main()
