@@ -17,9 +17,10 @@ def test_named_kernels_are_timed_on_five_million_nonzeros_of_each_structure(buil
 
 def test_the_seed_changes_the_pattern_but_no_shape(build, kernel_name):
     generated = build(kernel_name)
+    leaf = len(generated.statement.operands[0].index_arrays()) - 1
     for case in generated.problem.CHECKS[:3]:
         one, other = generated.inputs(case, seed=0), generated.inputs(case, seed=1)
-        assert not torch.equal(one[1], other[1]) or not torch.equal(one[3], other[3])
+        assert not torch.equal(one[leaf], other[leaf])
         assert shapes(one) == shapes(other)
         assert shapes(generated.problem.reference(*one)) == shapes(generated.problem.reference(*other))
 

@@ -77,6 +77,7 @@ def test_frostt_sums_duplicates_and_grows_to_a_given_size(load):
         (GENERAL.replace("1.5", "1.5D+03"), {}, "line 5 is not a row of numbers"),
         (GENERAL.replace("1.5", "1e6"), {"dtype": "float16"}, "1000000.0, which is not finite in float16"),
         (market("coordinate complex general", "1 1 1\n1 1 2 3"), {}, "complex values are not supported"),
+        (market("coordinate real symmetric", "2 2 2\n1 2 3\n2 1 3"), {}, "on both sides"),
         (GENERAL, {"name": "a.mtx.gz"}, "Not a gzipped file"),
         (GENERAL, {"sizes": {"j": 4}}, r"has the shape \(2, 3\), but j_size is 4 elsewhere"),
         (FROSTT, {"name": "a.tns"}, "holds a tensor of order 3, but A has order 2"),

@@ -8,6 +8,7 @@ import sys
 import pytest
 import torch
 
+from warpsmith import api
 from warpsmith.problems.notation import generate
 
 TWO_BY_THREE = torch.tensor([[1.0, 0.0, 2.0], [0.0, 0.0, 3.0]])
@@ -157,3 +158,12 @@ def test_generating_needs_no_torch_and_is_reproducible():
     )
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert printed.stdout == f"{generate(*arguments)}\n"
+
+
+def test_compiles_for_a_gpu_and_keeps_the_evaluators_rules(build):
+    expr = "C(i,j) = A(i,j) * X(i,k) * Y(k,j) + B(i,j)"
+    generated = build(expr, dict.fromkeys("ABC", "csr"), sizes={"i": 64, "j": 64})
+    with (generated.folder / "problem.py").open("a") as file:
+        file.write("del CASES[1:], CHECKS[:3]\n")  # the simulator has run the other checks above
+    result = api.check(generated.folder / "seed.py", target="sm_90")
+    assert result.verdict == "correct", result.reason

@@ -34,13 +34,13 @@ class _Budget(NamedTuple):
 _TIMED = _Budget(elements=2**27, points=2**25, products=2**29, steps=2**36, turns=math.inf)
 _CHECKED = _Budget(elements=2**18, points=2**12, products=2**17, steps=2**17, turns=16)
 
-# Structure, sizes of sparse indices, sizes of the others, non-zeros. The power law gives rows that span
-# several programs; the second check has more rows than non-zeros; the last has a size of one.
+# Structure, sizes of sparse indices from the innermost outwards, sizes of the others, non-zeros. The first
+# has rows that span several programs, the second more rows than non-zeros, and the last a size of one.
 _CHECKS = (
-    ("powerlaw", (13, 701, 5), (5, 3), 1500),
-    ("uniform", (67, 29, 11), (70, 2), 45),
-    ("banded", (23, 37, 7), (19, 4), 150),
-    ("uniform", (1, 9, 3), (1, 2), 4),
+    ("powerlaw", (701, 7, 3), (5, 3), 1500),
+    ("uniform", (29, 67, 11), (70, 2), 45),
+    ("banded", (37, 23, 3), (19, 4), 150),
+    ("uniform", (9, 1, 3), (1, 2), 4),
 )
 
 
@@ -67,8 +67,9 @@ def timed_cases(plan: Plan, sizes: Mapping[str, int], data: Mapping[Tensor, Entr
 def check_cases(plan: Plan) -> list[Case]:
     orders, cases = _sparse_orders(plan), []
     for structure, sparse_sizes, dense_sizes, nonzeros in _CHECKS:
-        outer, inner = cycle(sparse_sizes), cycle(dense_sizes)
-        sizes = {s: next(outer if s in orders or not orders else inner) for s in plan.statement.size_variables}
+        sizes = dict(zip(reversed(orders), cycle(sparse_sizes)))
+        others = [size for size in plan.statement.size_variables if size not in orders]
+        sizes |= zip(others, cycle(dense_sizes if orders else sparse_sizes))
         model = _Model(plan, sizes, {}, nonzeros, sparsity=2)
         model.shrink(_CHECKED, keep=())
         head: Case = {"structure": structure} if orders else {}
@@ -115,7 +116,7 @@ class _Model:
 
     def case(self) -> Case:
         counts = {f"{t.name}_nnz": self._count(t) for t in self.statement.operands if t.sparse}
-        return {**self.sizes, **counts}
+        return {**{size: self.sizes[size] for size in self.statement.size_variables}, **counts}
 
     def shrink(self, budget: _Budget, keep: Container[str]) -> None:
         """Shrinks what the user left open, until the budget holds or nothing is left to shrink."""

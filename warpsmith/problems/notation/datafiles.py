@@ -89,7 +89,10 @@ def _read_matrix_market(text: str) -> _Table:
     if stray := _NOT_NUMBERS.search(text):  # SciPy would stop at the first odd character, and read 1,5 as 1
         line = text.count("\n", 0, stray.start()) + 1
         raise ValueError(f"line {line} is not a row of numbers: {stray[0][:80]!r}")
-    matrix = scipy.sparse.coo_array(scipy.io.mmread(io.BytesIO(text.encode()), spmatrix=False))
+    content = text.encode()
+    matrix = scipy.sparse.coo_array(scipy.io.mmread(io.BytesIO(content), spmatrix=False))
+    if scipy.io.mminfo(io.BytesIO(content))[-1] != "general" and matrix.tocsr().nnz < matrix.nnz:
+        raise ValueError("its header says symmetric, but it lists an entry twice or on both sides")
     if matrix.dtype.kind == "c":
         raise ValueError("complex values are not supported")
     return matrix.shape, np.array(matrix.coords, dtype=np.int64), matrix.data.astype(np.float64)

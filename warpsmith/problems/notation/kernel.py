@@ -4,7 +4,7 @@ Every factor is loaded as soon as its indices are known, and the result is writt
 in which its own are. Whatever lies deeper is summed in registers.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from warpsmith.problems.notation.formats import DENSE
 from warpsmith.problems.notation.plan import Nest, Plan
@@ -12,6 +12,7 @@ from warpsmith.problems.notation.source import Source, as_tuple, strided
 from warpsmith.problems.notation.statement import Access, Term
 from warpsmith.problems.notation.traversal import Traversal, lane_range
 
+_PART = "VECTOR // PARTS"
 _RELAXED = 'sem="relaxed"'  # the default would put a fence around every atomic
 
 
@@ -20,7 +21,8 @@ class NestWriter:
         self.source, self.plan, self.nest, self.by_row = source, plan, nest, by_row
         self.statement, self.result = plan.statement, plan.statement.result
         self.lanes = ["ROWS", "WIDTH"] if by_row else ["BLOCK"]
-        self.axes = self.lanes + ["VECTOR"] * bool(nest.vector)
+        # Triton spreads threads over the last axes first, so the parts of a vector stay within one thread.
+        self.axes = ["PARTS", *self.lanes, _PART] if nest.vector else self.lanes
         self.keeps_vector = nest.vector in self.result.indices
         self.dtype = "tl.float64" if self.statement.dtype == "float64" else "tl.float32"
         self.out = f"{self.result.tensor.values}_ptr"
@@ -73,15 +75,16 @@ class NestWriter:
         if nest.vector:
             size = self.statement.size[nest.vector]
             source.add(
-                f"{nest.vector} = {slab} * VECTOR + {lane_range(self.axes, 'VECTOR')}",
+                f"part = {slab} * VECTOR + {lane_range(self.axes, 'PARTS')} * ({_PART})",
+                f"{nest.vector} = part + {lane_range(self.axes, _PART)}",
                 f"{nest.vector}_mask = ({nest.vector} < {size}) | ({size} % VECTOR == 0)",
             )
             walk.bound.add(nest.vector)
         if self.holds_runs:
             source.add(
                 f"held = tl.zeros({self._shape()}, {self.dtype})",
-                "held_at = tl.zeros((BLOCK, 1), tl.int32)",
-                "held_mask = tl.zeros((BLOCK, 1), tl.int1)",
+                "held_at = tl.zeros((1, BLOCK, 1), tl.int32)",
+                "held_mask = tl.zeros((1, BLOCK, 1), tl.int1)",
             )
         yield
         yield from walk.by_row() if self.by_row else walk.by_nonzero(in_runs=self.holds_runs)
@@ -91,7 +94,12 @@ class NestWriter:
             yield
 
     def _shape(self) -> str:
-        return as_tuple(["1" if axis == "VECTOR" and not self.keeps_vector else axis for axis in self.axes])
+        return as_tuple([axis if axis in self.lanes or self.keeps_vector else "1" for axis in self.axes])
+
+    def _sum(self, value: str, axes: Iterable[str]) -> str:
+        for axis in axes:
+            value = f"tl.sum({value}, {self.axes.index(axis)}, keep_dims=True)"
+        return value
 
     def _offsets(self, entry: str | None, indices: tuple[str, ...]) -> list[str]:
         names = [entry, *indices] if entry else indices
@@ -130,7 +138,7 @@ class NestWriter:
         values = [f"{factor.tag}_val" for factor in term.factors if factor not in summed]
         if summed:
             inner = " * ".join(f"{factor.tag}_val" for factor in summed)
-            values.append(f"tl.sum({inner}, {len(self.lanes)}, keep_dims=True)")
+            values.append(self._sum(inner, ["PARTS", _PART]))
         if term.repeats and not values:
             values = [f"tl.full((), 1, {self.dtype})"]
         return term.product(values)
@@ -142,7 +150,7 @@ class NestWriter:
             return None
         per_row = self.by_row and nest.levels[-1].variable not in walk.bound
         if per_row:
-            source.add("total = tl.sum(total, 1, keep_dims=True)")
+            source.add(f"total = {self._sum('total', ['WIDTH'])}")
         levels = nest.levels[:-1] if per_row else nest.levels  # those in which the lanes differ
         varying = {level.variable for level in levels} | walk.bound - {nest.vector}
         at = self._locate()
@@ -166,11 +174,8 @@ class NestWriter:
 
     def _write_program_total(self) -> None:
         """No index of the result differs between lanes, so the program writes one sum."""
-        if self.keeps_vector:
-            for axis in range(len(self.lanes)):
-                self.source.add(f"total = tl.sum(total, {axis}, keep_dims=True)")
         at = " + ".join(self._result_offsets(None))
-        self._atomic(at, "total" if self.keeps_vector else "tl.sum(total)", None)
+        self._atomic(at, self._sum("total", self.lanes) if self.keeps_vector else "tl.sum(total)", None)
 
     def _write_exclusive(self, at: str, per_row: bool) -> list[str]:
         """Stores instead of adding wherever no other program has a share of the sum."""

@@ -124,9 +124,13 @@ def _sampled(plan: Plan) -> list[str] | None:
             sides = {frozenset(factor.indices): factor for factor in dense}
             left, right = (sides.get(frozenset((index, inner))) for index in lender.keyed)
             if left and right:
-                rows, operands = lender.keyed[0], f"{_matrix(left, lender.keyed[0])}, {_matrix(right, inner)}"
-                sample = f"torch.sparse.sampled_addmm({_matrix(lender, rows)}, {operands}, beta=0.0)"
-                return [f"return {_scaled(term, f'{sample}.values() * {lender.tensor.values}')}"]
+                rows, columns = lender.keyed
+                # Like the seed, it gets both operands contiguous along the summed index.
+                operands = f"{_matrix(left, rows)}.contiguous(), {_matrix(right, columns)}.contiguous().t()"
+                return [
+                    f"result = torch.sparse.sampled_addmm({_matrix(lender, rows)}, {operands}, beta=0.0)",
+                    f"return {_scaled(term, f'result.values() * {lender.tensor.values}')}",
+                ]
     return None
 
 

@@ -56,7 +56,8 @@ def write_reference(plan: Plan) -> str:
             f"{unpacking(result.tensor.index_arrays())} = {packed}",
         )
     axes = (writers[0].entry, *result.trailing) if result.tensor.sparse else result.indices
-    body.add(f"result = {' + '.join(writer.scatter().aligned(axes) for writer in writers)}")
+    for number, writer in enumerate(writers):
+        body.add(f"result = {'result + ' * bool(number)}{writer.scatter().aligned(axes)}")
 
     first = statement.terms[0]
     copies = len(statement.terms) == len(first.factors) == first.coefficient == 1 and not first.summed

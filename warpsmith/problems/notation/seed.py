@@ -34,7 +34,9 @@ SCHEDULE shares out the work. A row is a segment of the last compressed level.
 _FLAT = "A program takes CHUNK points of the outer loop, BLOCK at a time."
 _VECTOR = (
     "A program covers VECTOR values of the dense inner index. Programs that cover the same values run "
-    "together, so a narrower VECTOR keeps more of the gathered rows in the L2 cache."
+    "together, so a narrower VECTOR keeps more of the gathered rows in the L2 cache. A thread takes "
+    "its values from PARTS pieces of the vector: more pieces mean fewer threads for each non-zero, and so "
+    "fewer repeated index loads and shuffles."
 )
 _EVICT = "EVICT is the cache policy for the non-zeros, which are read once."
 
@@ -70,9 +72,10 @@ def _knobs(plan: Plan) -> Knobs:
             "SCHEDULE": ("split", schedules),
             "CHUNK": (256, (64, 128, 256, 512, 1024, 2048)),
             "BLOCK": (16, (8, 16, 32, 64)),
-            "ROWS": (1, (1, 2, 4, 8)),
-            "WIDTH": (16, (2, 4, 8, 16, 32)),
+            "ROWS": (1, (1, 2, 4)),
+            "WIDTH": (16, (4, 8, 16, 32)),
             "VECTOR": (64, (16, 32, 64, 128)),
+            "PARTS": (2, (1, 2, 4)),
             "EVICT": ("", policies),
             "NUM_WARPS": (1, (1, 2, 4)),
         }

@@ -15,9 +15,9 @@ MAX_INDICES = 16
 
 # The words that generated code uses for itself, alone or before an underscore.
 _OURS = """
-    BASELINES CASES CHECKS BLOCK CHUNK EVICT FILL ROWS SCHEDULE VECTOR WIDTH Callable Path hashlib math np tl
-    torch triton reference run kernel begin block blocks cursor cut data dtype end ended first held keys last
-    left mask part program programs result right shift slab start step steps stop structure tile total
+    BASELINES CASES CHECKS BLOCK CHUNK EVICT FILL PARTS ROWS SCHEDULE VECTOR WIDTH Callable Path hashlib math np
+    tl torch triton reference run kernel begin block blocks cursor cut data dtype end ended first held keys
+    last left mask part program programs result right shift slab start step steps stop structure tile total
 """
 RESERVED = frozenset([*_OURS.split(), *keyword.kwlist, *dir(builtins)])
 

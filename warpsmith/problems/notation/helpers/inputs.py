@@ -19,18 +19,19 @@ def draw_pattern(structure: str, sizes: tuple[int, ...], count: int, seed: int, 
     cells = math.prod(sizes)
     if count > cells:
         raise ValueError(f"{count} entries do not fit into a tensor of shape {sizes}")
-    generator = torch.Generator(torch.get_default_device()).manual_seed(seed)
+    keys = torch.zeros(0, dtype=torch.int64)
+    generator = torch.Generator(keys.device).manual_seed(seed)
     labels = [torch.randperm(size, generator=generator) for size in sizes if structure == "powerlaw"]
     # The band is about half full.
     band = min(1.0, 2 * count / cells) ** (1 / max(1, len(sizes) - 1))
-    keys = torch.zeros(0, dtype=torch.int64)
+    draws = count * 3 // 2  # usually enough, although some places are drawn twice
     while len(keys) < count:
-        spots = torch.rand(len(sizes), count, dtype=torch.float64, generator=generator)
+        spots = torch.rand(len(sizes), draws, dtype=torch.float64, generator=generator)
         if structure == "banded":
             spots[1:] = (spots[0] + (spots[1:] - 0.5) * band) % 1
         elif structure == "powerlaw":
             spots **= 3  # row and column lengths follow a power law with exponent 2.5
-        drawn = torch.zeros(count, dtype=torch.int64)
+        drawn = torch.zeros(draws, dtype=torch.int64)
         for mode, size in enumerate(sizes):
             coordinate = (spots[mode] * size).long() % size
             drawn = drawn * size + (labels[mode][coordinate] if labels else coordinate)

@@ -13,8 +13,8 @@ import triton.language as tl
 from warpsmith.problems.notation.helpers.search import lower_bound
 
 
-def launch_over(kernel: triton.JITFunction, count: int, *arguments: object) -> None:
-    kernel[(triton.cdiv(count, 512),)](*arguments, count, 512)
+def launch_over(function: triton.JITFunction, count: int, *arguments: object) -> None:
+    function[(triton.cdiv(count, 512),)](*arguments, count, 512)
 
 
 @triton.jit
