@@ -3,11 +3,13 @@
 import torch
 import triton
 import triton.language as tl
-from triton.tools.tensor_descriptor import TensorDescriptor
 
 
 @triton.jit
-def matmul_kernel(a_desc, b_desc, c_desc, m, n, k, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
+def matmul_kernel(a, b, c, m, n, k, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
+    a_desc = tl.make_tensor_descriptor(a, [m, k], [k, 1], [BM, BK])
+    b_desc = tl.make_tensor_descriptor(b, [k, n], [n, 1], [BK, BN])
+    c_desc = tl.make_tensor_descriptor(c, [m, n], [n, 1], [BM, BN])
     tiles_n = tl.cdiv(n, BN)
     for tile in range(tl.program_id(0), tl.cdiv(m, BM) * tiles_n, tl.num_programs(0)):
         top, left = tile // tiles_n * BM, tile % tiles_n * BN
@@ -20,9 +22,8 @@ def matmul_kernel(a_desc, b_desc, c_desc, m, n, k, BM: tl.constexpr, BN: tl.cons
 def run(a, b):
     (m, k), n = a.shape, b.shape[1]
     c = a.new_empty(m, n)
-    blocks = (a, [128, 64]), (b, [64, 128]), (c, [128, 128])
-    descriptors = [TensorDescriptor.from_tensor(tensor, block) for tensor, block in blocks]
-    matmul_kernel[(2,)](*descriptors, m, n, k, BM=128, BN=128, BK=64)
+    triton.set_allocator(lambda size, alignment, stream: a.new_empty(size, dtype=torch.int8))
+    matmul_kernel[(2,)](*(a, b, c), m, n, k, BM=128, BN=128, BK=64)
     return c
 
 

@@ -10,6 +10,6 @@ def rewrite(source: str) -> str | None:
     draft = Draft(source)
     for kernel, loop in ranges.lacking(draft, "flatten"):
         match syntax.loops(loop):
-            case [_, inner] if kernel.uses(inner, *syntax.DOTS) and not kernel.rereads(loop):
+            case [_, inner] if ranges.flattens_well(kernel, inner) and not kernel.rereads(loop):
                 ranges.configure(draft, loop, "flatten", draft.knob("FLATTEN", True, [False, True]))
     return draft.result()

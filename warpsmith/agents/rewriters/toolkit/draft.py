@@ -5,6 +5,7 @@ import io
 import itertools
 import textwrap
 import tokenize
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
@@ -30,12 +31,27 @@ class Draft:
         self.tree = ast.parse(self.source)
         self.lines = [line.decode() for line in self.source.encode().splitlines()]
         self.edits: list[text.Splice] = []
-        self.taken = {name.id for name in names(self.tree)} | set(top_level_names(self.tree))
+        self.globals = set(top_level_names(self.tree))
+        self.mentions = Counter(name.id for name in names(self.tree))
+        self.taken = self.globals | self.mentions.keys()
         self.taken |= {node.arg for node in ast.walk(self.tree) if isinstance(node, ast.arg)}
         self._knobs: dict[str, str] = {}
         self._definitions: list[str] = []
         self._helpers: dict[str, tuple[str, str]] = {}
         self._appended: dict[ast.Call | ast.FunctionDef, list[str]] = {}
+
+    def imported_from(self, *packages: str) -> set[str]:
+        """The names bound by imports that have one of these words in their path."""
+        return {name for name, path in self._imports if not path.isdisjoint(packages)}
+
+    @cached_property
+    def _imports(self) -> list[tuple[str, set[str]]]:
+        return [
+            (alias.asname or alias.name.partition(".")[0], {*f"{getattr(node, 'module', '')}.{alias.name}".split(".")})
+            for node in ast.walk(self.tree)
+            if isinstance(node, ast.Import | ast.ImportFrom)
+            for alias in node.names
+        ]
 
     def fresh(self, wanted: str, scope: set[str] | None = None) -> str:
         """A name that nothing in the scope has, which is the whole file unless one is given."""

@@ -109,12 +109,19 @@ class Flow:
                     inner = [value]
                 case ast.Tuple(elements):
                     inner = elements
+                case ast.Call() if calls(part, "pointer_type"):
+                    return set()
                 case ast.Call(args=arguments) if called(part) == "where":
                     inner = arguments[1:]
                 case ast.Call() if called(part) in ("make_block_ptr", "make_tensor_descriptor", "advance"):
                     inner = [syntax.argument(part, 0, "base") or part]
             parts += [value for value in inner if value not in parts]
         return found - self.constexprs
+
+    def advances_pointers(self, loop: ast.For) -> bool:
+        """Whether the loop loads through pointers that it carries from one iteration to the next."""
+        used = (name for load in calls(loop, "load") for name in names(syntax.address(load)))
+        return any(self.origin(name.id, name) is loop and not self.counter(name) for name in used)
 
     @cached_property
     def constexprs(self) -> set[str]:

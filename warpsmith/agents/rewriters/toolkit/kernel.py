@@ -1,7 +1,6 @@
 """A `@triton.jit` function, with its launches and what is known about it."""
 
 import ast
-import builtins
 from functools import cached_property
 
 from warpsmith.agents.lifting import decorator
@@ -10,7 +9,6 @@ from warpsmith.agents.rewriters.toolkit.draft import Draft
 from warpsmith.agents.rewriters.toolkit.flow import Flow
 from warpsmith.agents.rewriters.toolkit.launch import Launch, arithmetic
 from warpsmith.agents.rewriters.toolkit.syntax import called, calls, names
-from warpsmith.problems.files import imported_modules, language, top_level_names
 
 POSITIONS = ("program_id", "num_programs")
 
@@ -21,7 +19,7 @@ def jit_functions(draft: Draft) -> list["Kernel"]:
     jitted = [function for function in functions if decorator(function, "jit")]
     hosts = [Flow(function) for function in functions if function not in jitted]
     family: list[Kernel] = []
-    if language(draft.source) != "gluon":
+    if not draft.imported_from("gluon"):
         family += [Kernel(function, draft, hosts, family) for function in jitted]
     return family
 
@@ -30,12 +28,14 @@ class Kernel(Flow):
     def __init__(self, function: ast.FunctionDef, draft: Draft, hosts: list[Flow], family: list["Kernel"]) -> None:
         super().__init__(function)
         self.draft, self.family = draft, family
-        self.scope = {name.id for name in names(function)} | {*self.parameters, *top_level_names(draft.tree)}
+        self.scope = {name.id for name in names(function)} | {*self.parameters, *draft.globals}
         found = {  # a nested host comes after the one around it, and takes its place
             call: Launch(call, call.func.slice, host, self)
             for host in hosts
-            for call in calls(host.function)
-            if isinstance(call.func, ast.Subscript) and ast.unparse(call.func.value) == function.name
+            for call in host.parents
+            if isinstance(call, ast.Call)
+            and isinstance(call.func, ast.Subscript)
+            and ast.unparse(call.func.value) == function.name
         }
         self.launches = list(found.values())
 
@@ -53,25 +53,23 @@ class Kernel(Flow):
 
     def uses(self, within: ast.AST, *operations: str) -> bool:
         """Counts the helpers that are called there."""
+        return any(calls(node, *operations) for node in self._reach(within))
+
+    def _reach(self, within: ast.AST) -> list[ast.AST]:
         direct = [helper for helper in self.helpers if calls(within, helper.function.name)]
-        reached = [other.function for helper in direct for other in (helper, *helper.helpers)]
-        return any(calls(node, *operations) for node in (within, *reached))
+        return [within, *(other.function for helper in direct for other in (helper, *helper.helpers))]
 
     @cached_property
     def is_plain(self) -> bool:
         """Whether the compiler schedules it, and not its author through TLX."""
+        tlx = self.draft.imported_from("tlx", "utlx", "utlx_plugin")
         used = {name.id for part in (self, *self.helpers) for name in names(part.function)}
-        return language(self.draft.source) == "triton" or (bool(self.launches) and not used & self._tlx_names)
-
-    @property
-    def _tlx_names(self) -> set[str]:
-        imports = (node for node in ast.walk(self.draft.tree) if isinstance(node, ast.Import | ast.ImportFrom))
-        return {name for node in imports if language(ast.unparse(node)) == "tlx" for name in top_level_names(node)}
+        return not tlx or (bool(self.launches) and not used & tlx)
 
     @cached_property
     def is_editable(self) -> bool:
         """Whether its launches are its only uses, so that its signature and its grid may change."""
-        uses = sum(name.id == self.function.name for name in names(self.draft.tree))
+        uses = self.draft.mentions[self.function.name]
         namesakes = sum(other.function.name == self.function.name for other in self.family)
         own_line = bool(self.body) and self.body[0].col_offset == len(self.draft.margin(self.body[0].lineno))
         return 0 < uses == len(self.launches) and namesakes == 1 and own_line
@@ -81,11 +79,8 @@ class Kernel(Flow):
         """Whether its programs are independent, and learn their place in the grid only in its own body."""
         unlaunched = [other.function for other in self.family if not other.launches]
         code = [part.function for part in (self, *self.helpers)]
-        waits = any(
-            syntax.contains(function, ast.While) and any(map(is_synchronizing, calls(other)))
-            for function in code
-            for other in code
-        )
+        made = [call for function in code for call in calls(function)]
+        waits = any(syntax.contains(function, ast.While) for function in code) and any(map(is_synchronizing, made))
         return (
             self.is_editable
             and self.is_plain
@@ -93,16 +88,16 @@ class Kernel(Flow):
             and bool(calls(self.function, "program_id"))
             and all(syntax.axis(call) in (0, 1, 2) for call in calls(self.function, *POSITIONS))
             and not any(calls(other, *POSITIONS) for other in unlaunched + code[1:])
-            and not any(self._is_foreign(call) for function in code for call in calls(function))
+            and not any(map(self._is_foreign, made))
         )
 
     def _is_foreign(self, call: ast.Call) -> bool:
         """A function from another file could do anything."""
-        known = {
-            module.rpartition(".")[2] for module in imported_modules(self.draft.tree) if module.startswith("triton")
-        }
-        known |= {other.function.name for other in self.family} | {*dir(builtins), *self.constexprs}
-        return isinstance(call.func, ast.Name) and call.func.id not in known
+        root = ast.unparse(call.func).partition(".")[0]
+        known = self.draft.imported_from("triton") | {other.function.name for other in self.family}
+        return root in self.draft.globals - known and not (
+            isinstance(call.func, ast.Attribute) and root in self.bindings
+        )
 
     @cached_property
     def is_persistent(self) -> bool:
@@ -114,10 +109,10 @@ class Kernel(Flow):
 
     def rereads(self, within: ast.AST) -> bool:
         """Whether a load there may see what a store there wrote, so that it cannot be issued early."""
-        if any(map(is_synchronizing, calls(within))):
+        _, *helpers = code = self._reach(within)
+        if any(is_synchronizing(call) or self._is_foreign(call) for node in code for call in calls(node)):
             return True
-        inner = [helper for helper in self.helpers if calls(within, helper.function.name)]
-        if any(helper.uses(helper.function, "load", "store") for helper in inner):
+        if any(calls(helper, "load", "store") for helper in helpers):
             return self.uses(within, "store")
         read, written = ([self._tensors(call) for call in calls(within, kind)] for kind in ("load", "store"))
         return any(not one or not other or one & other for one in read for other in written)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from warpsmith.agents import text
-from warpsmith.agents.rewriters.toolkit import syntax
+from warpsmith.agents.rewriters.toolkit import ranges, syntax
 from warpsmith.agents.rewriters.toolkit.draft import Draft, indent, start_of
 from warpsmith.agents.rewriters.toolkit.kernel import Kernel
 from warpsmith.agents.rewriters.toolkit.syntax import calls, names, stored
@@ -107,12 +107,15 @@ def without_return(draft: Draft, guard: ast.If) -> list[text.Splice]:
 def loop_options(kernel: Kernel, prefix: str, stages: int) -> str:
     """The keywords of `tl.range` that let one program's loads overlap the work of the one before."""
     draft, function = kernel.draft, kernel.function
-    if kernel.rereads(function) or any(map(is_guard, kernel.body)):
+    if kernel.rereads(function):  # unasked, the compiler would still load a dot's operands early
+        return ", num_stages=1" if kernel.uses(function, *syntax.DOTS) else ""
+    if any(map(is_guard, kernel.body)):
         return ""
-    if not syntax.loops(function):
-        return f", num_stages={draft.knob(f'{prefix}_STAGES', stages, [1, 2, 3, 4])}"
-    if len(syntax.loops(function)) == 1 and kernel.uses(function, *syntax.DOTS):
-        return f", flatten={draft.knob(f'{prefix}_FLATTEN', True, [False, True])}"
+    match syntax.loops(function):
+        case []:
+            return f", num_stages={draft.knob(f'{prefix}_STAGES', stages, [1, 2, 3, 4])}"
+        case [inner] if ranges.flattens_well(kernel, inner):
+            return f", flatten={draft.knob(f'{prefix}_FLATTEN', True, [False, True])}"
     return ""
 
 

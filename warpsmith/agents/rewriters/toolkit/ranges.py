@@ -21,6 +21,11 @@ def is_innermost(loop: ast.For) -> bool:
     return syntax.loops(loop) == [loop] and not syntax.contains(loop, ast.While)
 
 
+def flattens_well(kernel: Kernel, inner: ast.For) -> bool:
+    """Once flattened, a loop that carries its pointers along no longer gets all its loads pipelined."""
+    return kernel.uses(inner, *syntax.DOTS) and not kernel.advances_pointers(inner)
+
+
 def configure(draft: Draft, loop: ast.For, option: str, value: str) -> None:
     assert isinstance(loop.iter, ast.Call)
     if isinstance(loop.iter.func, ast.Name):
