@@ -8,7 +8,7 @@ import sys
 import pytest
 import torch
 
-from warpsmith import api
+from warpsmith import api, simulator
 from warpsmith.problems.notation import generate
 
 TWO_BY_THREE = torch.tensor([[1.0, 0.0, 2.0], [0.0, 0.0, 3.0]])
@@ -105,6 +105,22 @@ def test_sum_stores_the_union_and_product_the_intersection(build, layout, operat
     assert result.layout == getattr(torch, f"sparse_{layout}")
     assert len(result.values()) == stored
     assert result.to_dense().tolist() == expected
+
+
+@pytest.mark.parametrize("stored", ["csf", "coo"])
+def test_patterns_with_more_places_than_32_bits_count(build, stored):
+    generated = build("C(i,j,k) = A(i,j,k) + B(k,j,i)", dict.fromkeys("ABC", stored))
+    inputs = generated.inputs(dict.fromkeys(["i_size", "j_size", "k_size"], 10**6) | {"A_nnz": 600, "B_nnz": 50})
+    actual = generated.run(inputs)
+    assert len(actual[-1]) == 650
+    close(actual, generated.problem.reference(*inputs))
+
+
+def test_prefix_sum_carries_across_tiles(build):
+    values = torch.ones(20, dtype=torch.int32)
+    with simulator.intercept():
+        build("add").seed.cumsum_kernel[(1,)](values, 20, 8)
+    assert values.tolist() == list(range(1, 21))
 
 
 def test_sddmm_returns_the_pattern_of_its_operand(build):
