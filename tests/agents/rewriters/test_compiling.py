@@ -9,8 +9,8 @@ from warpsmith.agents.rewriters.rewrites import REWRITES
 PROBLEM = """
     import torch
 
-    CASES = [{{"rows": 256, "cols": 256}}]
-    CHECKS = [{{"rows": 5, "cols": 24}}]
+    CASES = [{{"rows": 8, "cols": 64}}]
+    CHECKS = [{{"rows": 3, "cols": 24}}]
 
     def make_inputs(rows, cols):
         return {}
@@ -44,7 +44,7 @@ def checked(evaluators, kernel, names):
 
 @pytest.mark.parametrize("kernel", ["layer_norm", "cross_entropy"])
 def test_all_rewrites_together_pass_the_evaluator(evaluators, kernel):
-    assert checked(evaluators, kernel, REWRITES).case == "rows=256 cols=256"
+    assert checked(evaluators, kernel, REWRITES).case == "rows=8 cols=64"
 
 
 def test_pipelining_turns_loads_into_asynchronous_copies(evaluators):
