@@ -3,7 +3,7 @@
 import importlib.util
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -16,6 +16,9 @@ from warpsmith.errors import InputError
 
 Function = Callable[..., Any]
 Parameters = dict[str, Any]
+
+PRECISIONS = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "fp64": "float64"}
+PRECISIONS |= {name: name for name in PRECISIONS.values()}
 
 
 class Tolerance(BaseModel, extra="forbid"):
@@ -70,12 +73,24 @@ def blame(path: Path, doing: str) -> Iterator[None]:
         raise InputError(f"{place}: {doing} raised {type(error).__name__}: {cause}") from error
 
 
-def load(path: Path) -> Definition:
+def run_file(path: Path) -> dict[str, Any]:
     sys.path.append(str(path.parent))
     with blame(path, "loading the problem"):
-        module = import_file(path, "warpsmith_problem")
+        return vars(import_file(path, "warpsmith_problem"))
+
+
+def is_model(names: Collection[str]) -> bool:
+    """Whether a file with these names is a PyTorch model in KernelBench's format."""
+    return "Model" in names and "get_inputs" in names and "reference" not in names
+
+
+def load(path: Path) -> Definition:
+    if is_model(names := run_file(path)):
+        from warpsmith.problems.pytorch.model import ModelFile
+
+        names = ModelFile(path, names).as_problem()
     try:
-        return Definition.model_validate(vars(module))
+        return Definition.model_validate(names)
     except ValidationError as error:
         first = error.errors()[0]
         name = ".".join(map(str, first["loc"]))

@@ -1,0 +1,72 @@
+"""Writes a new problem's folder, from a PyTorch model or from an expression in tensor index notation."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from warpsmith.errors import InputError
+from warpsmith.problems.definition import PRECISIONS
+
+
+def model_options(precision: str | None, *, evaluating: bool) -> dict[str, Any]:
+    if precision is not None and precision not in PRECISIONS:
+        raise InputError(f"unknown precision {precision!r}; the known ones are {', '.join(PRECISIONS)}")
+    return ({"PRECISION": PRECISIONS[precision]} if precision else {}) | ({"EVAL": True} if evaluating else {})
+
+
+def vet_folder(folder: Path, names: Iterable[str], *, force: bool) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file, not a folder")
+    for path in (folder / name for name in names):
+        if (path.exists() or path.is_symlink()) and not force:
+            raise InputError(f"{path} exists; pass --force to overwrite it")
+
+
+def write_folder(folder: Path, files: Mapping[str, bytes], *, force: bool) -> list[Path]:
+    """Writes no file if one of them is in the way."""
+    vet_folder(folder, files, force=force)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, content in files.items():
+            (folder / name).write_bytes(content)
+    except OSError as error:
+        raise InputError(f"cannot write {error.filename or folder}: {error.strerror}") from error
+    return [folder / name for name in files]
+
+
+def new(
+    folder: str | Path,
+    *,
+    model: str | Path | None = None,
+    expr: str | None = None,
+    formats: Mapping[str, str] | None = None,
+    data: Mapping[str, str | Path] | None = None,
+    sizes: Mapping[str, int] | None = None,
+    precision: str | None = None,
+    evaluating: bool = False,
+    vendor: bool | None = None,
+    target: str | None = None,
+    force: bool = False,
+) -> list[Path]:
+    """Writes `problem.py`, `seed.py` and any data that they need, and gives their paths."""
+    folder, options = Path(folder), model_options(precision, evaluating=evaluating)
+    if (model is None) == (expr is None):
+        raise InputError("give either a model (--from) or an expression (--expr)")
+    vet_folder(folder, ["problem.py", "seed.py"], force=force)
+    if model is not None:
+        from warpsmith.importer.models import Modeller
+
+        if formats or data:
+            raise InputError("formats and data go with an expression, not with a model")
+        if Path(model).resolve() in ((folder / name).resolve() for name in ("problem.py", "seed.py")):
+            raise InputError(f"{model} would be overwritten by what is made from it; choose another folder")
+        with Modeller() as modeller:
+            files = modeller.files(Path(model), options, target, vendor, sizes)
+    else:
+        from warpsmith.problems.notation import generate
+
+        if evaluating or vendor is not None:
+            raise InputError("--eval and --vendor go with a model, not with an expression")
+        paths = {name: Path(path) for name, path in (data or {}).items()}
+        files = generate(expr or "", formats or {}, paths, sizes or {}, options.get("PRECISION", "float32"))
+    return write_folder(folder, files, force=force)
