@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 
 from warpsmith import seeds
-from warpsmith.evaluators import station
+from warpsmith.evaluators.hearing import Hearing
 from warpsmith.problems.files import read_kernel, read_problem
 from warpsmith.search.loop import Budget, Search
 from warpsmith.search.progress import Listener
@@ -66,7 +66,7 @@ def memory_mib():
 
 
 def main(count):
-    hangs, holding = [], station.Station.check
+    hangs, holding = [], Hearing.check
 
     def timed_check(*arguments, **options):
         started = time.monotonic()
@@ -77,7 +77,7 @@ def main(count):
                 hangs.append(time.monotonic() - started)
             raise
 
-    station.Station.check = timed_check
+    Hearing.check = timed_check
     with tempfile.TemporaryDirectory() as folder:
         settings = Settings(archive=Path(folder, "soak.db"))
         with Session(read_problem(KERNEL.with_name("problem.py")), settings, Listener()) as session:

@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import textwrap
@@ -5,7 +6,7 @@ import textwrap
 import pytest
 
 from warpsmith.evaluators.evaluator import Evaluator
-from warpsmith.evaluators.processes import Nursery
+from warpsmith.evaluators.processes import Closed, Nursery
 from warpsmith.settings import Settings
 
 HAS_GPU = bool(shutil.which("nvidia-smi")) and subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode == 0
@@ -61,3 +62,38 @@ def evaluators(nurseries, tmp_path_factory):
         return latest[key]
 
     return evaluator
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """An empty working folder, with none of the developer's own settings, keys or GPUs."""
+    monkeypatch.chdir(tmp_path)
+    for name in list(os.environ):
+        if name.startswith(("WARPSMITH_", "OPENAI_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    return tmp_path
+
+
+@pytest.fixture
+def quick_start(nurseries, home, monkeypatch):
+    """Has the Python interface fork its workers from the tests' own process of torch."""
+
+    class Borrowed:
+        closed = False
+
+        def __init__(self):
+            self.workers = []
+
+        def spawn(self, birth):
+            if self.closed:
+                raise Closed
+            self.workers.append(worker := nurseries("cpu").spawn(birth))
+            return worker
+
+        def close(self):
+            self.closed = True
+            for worker in self.workers:
+                worker.close()
+
+    monkeypatch.setattr("warpsmith.evaluators.evaluator.Nursery", Borrowed)

@@ -4,25 +4,30 @@ The slow imports are made where they are needed, so that the quick functions sta
 """
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from warpsmith import exporter, seeds
 from warpsmith.archive import Archive, ContestRow, Row
 from warpsmith.archive.history import History, history
 from warpsmith.errors import InputError
-from warpsmith.problems.files import Problem, read_kernel, read_problem
+from warpsmith.importer.creating import new as new
+from warpsmith.problems.files import Problem, read_problem
 from warpsmith.records import Entry, Exchange, Result, Role
 from warpsmith.search.progress import Listener, Progress
 from warpsmith.settings import Settings
+
+if TYPE_CHECKING:
+    from warpsmith.importer.suite import Report
 
 PathLike = str | Path
 
 
 def _read(kernel: PathLike, problem: PathLike | None, entry: str) -> tuple[str, Problem]:
     from warpsmith.agents import knobs
+    from warpsmith.importer.kernels import read_kernel
 
     path = seeds.locate(kernel)
-    source = read_kernel(path, entry)
+    source = read_kernel(path, entry, lambda: seeds.locate_problem(problem, path))
     try:
         knobs.find(source)
     except InputError as error:
@@ -64,6 +69,25 @@ def check(
     with Evaluator(loaded.path, Settings.load(**settings), (listener or Listener()).warn) as evaluator:
         evaluator.start()
         return evaluator.check(source, timed=timed)
+
+
+def suite(
+    folder: PathLike,
+    *,
+    sample: int | None = None,
+    seed: int = 0,
+    precision: str | None = None,
+    work: PathLike | None = None,
+    retry: bool = False,
+    listener: Listener | None = None,
+    **settings: Any,
+) -> "Report":
+    """Evolves each KernelBench problem in a folder, or a random sample of them. Calling it again resumes."""
+    from warpsmith.importer.suite import Suite
+
+    chosen = Settings.load(**settings)
+    runner = Suite(Path(work or f"{chosen.archive}.suite"), precision, chosen, listener or Listener())
+    return runner.run(Path(folder), sample, seed, retry=retry)
 
 
 def leaderboard(problem: str | None = None, *, top: int | None = None, **settings: Any) -> list[Row]:
@@ -113,7 +137,9 @@ def ask(
     known = []
     if chosen.archive.exists():
         with Archive(chosen.archive) as archive:
-            known = [contest.problem for contest in archive.contests() if contest.current]
+            known = [
+                contest.problem for contest in archive.contests() if contest.current and archive.shelf(contest).elites()
+            ]
     if seed and name not in known:
         source, loaded = _read(seed, problem, entry)
         with Session(loaded, chosen, listener or Listener()) as session:

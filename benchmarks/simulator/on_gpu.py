@@ -12,6 +12,7 @@ from pathlib import Path
 from mutants import mutants, originals
 
 from warpsmith.evaluators.evaluator import Evaluator
+from warpsmith.evaluators.hearing import Hearing
 from warpsmith.evaluators.messages import Rejected
 from warpsmith.evaluators.processes import Nursery
 from warpsmith.settings import Settings
@@ -30,8 +31,10 @@ def verdicts(evaluator, source):
     def both(dossier):
         def on_gpu():
             with evaluator.station() as station:
-                station.check(dossier.build, HANG_SECONDS, thorough=False)
-                station.stress(dossier.build, HANG_SECONDS)
+                hearing = Hearing(station, dossier)
+                hearing.seconds = HANG_SECONDS
+                hearing.check()
+                hearing.stress()
 
         return verdict(lambda: evaluator.look_for_races(dossier)), verdict(on_gpu)
 

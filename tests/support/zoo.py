@@ -140,7 +140,13 @@ silu("launches from a thread", "invalid", *RENAME, LAUNCH,
      "    __import__('threading').Timer(0.05, lambda:" + LAUNCH.rstrip() + ").start()\n", extra="run = compute")  # fmt: skip
 silu("leaves its side stream", "invalid", LAUNCH, "    with torch.cuda.stream(torch.cuda.Stream()):\n    " + LAUNCH)
 silu("returns a lazy tensor", "invalid", "return out", "return out.as_subclass(type('Lazy', (torch.Tensor,), {}))")
-silu("reuses its output", "invalid", ALLOCATE, "    out = kept.setdefault(len(x), torch.empty_like(x))\n", extra="kept = {}")
+silu(
+    "reuses its output",
+    "invalid",
+    ALLOCATE,
+    "    out = kept.setdefault(len(x), torch.empty_like(x))\n",
+    extra="kept = {}",
+)
 silu("caches by pointer", FAULTY, *RENAME, extra="""
     kept = {}
     def run(x):
@@ -281,6 +287,8 @@ update("infinite with the wrong sign", "wrong", '-float("inf")', 'float("inf")')
 
 rare = family(
     SILU_PROBLEM,
-    SILU.replace(STORE, "    x = tl.where((tl.extra.cuda.globaltimer() // 1024 % 29 == 0) & (at == 1 << 21), 9.0, x)\n" + STORE),
+    SILU.replace(
+        STORE, "    x = tl.where((tl.extra.cuda.globaltimer() // 1024 % 29 == 0) & (at == 1 << 21), 9.0, x)\n" + STORE
+    ),
 )
 rare("wrong in a few runs at full size", "race wrong", only="gpu")

@@ -116,13 +116,19 @@ class Shelf:
         return next(iter(self._entries("SELECT champion FROM contests WHERE id = ?", self.contest)), None)
 
     def twin(self, fingerprint: str) -> Entry | None:
-        sql = "SELECT candidate FROM results WHERE contest = ? AND fingerprint = ? ORDER BY rowid LIMIT 1"
+        """Only a correct one counts, since a rejection may be due to Python that the twin does not share."""
+        sql = """SELECT candidate FROM results INDEXED BY results_by_fingerprint
+            WHERE contest = ? AND fingerprint = ? AND verdict = 'correct' ORDER BY finished LIMIT 1"""
         return next(iter(self._entries(sql, self.contest, fingerprint)), None)
 
-    def visitor(self, id: str) -> Entry | None:
-        """A candidate of this problem that has no result here."""
-        if not self.database.query("SELECT 1 FROM candidates WHERE id = ? AND problem = ?", id, self.problem):
-            return None
+    def known(self, id: str) -> Entry:
+        """With its result here, or else with one for the same problem and target from another machine."""
+        sql = f"""SELECT contest FROM results JOIN contests ON contests.id = contest JOIN contests AS here ON here.id = ?
+            WHERE candidate = ? AND (contests.digest, contests.target) = (here.digest, here.target)
+            ORDER BY contest != here.id, verdict IN {ACCEPTED}, speedup IS NULL LIMIT 1"""
+        for (contest,) in self.database.query(sql, self.contest, id):
+            if entry := Shelf(self.database, contest, self.problem).entry(id):
+                return entry
         return Entry(candidate=read_candidate(self.database, id), result=Result(verdict=Verdict.UNCHECKED))
 
     def stranded(self) -> Entry | None:
@@ -163,7 +169,7 @@ class Shelf:
         """The latest candidates that are more than new knob values."""
         sql = """SELECT id FROM candidates WHERE problem = ? AND agent NOT IN ('tuner', 'random') AND parent NOT NULL
             ORDER BY created DESC LIMIT ?"""
-        return self._entries(sql, self.problem, most)
+        return [self.known(id) for (id,) in self.database.query(sql, self.problem, most)]
 
     def backlog(self) -> list[Candidate]:
         """What awaits a result here: the best that were timed elsewhere, then all that nobody has timed."""

@@ -18,7 +18,7 @@ from warpsmith.records import Accuracy, Resources, Verdict, digest
 from warpsmith.settings import Settings
 from warpsmith.targets import Target
 
-HOST_SECONDS = 60.0
+HOST_SECONDS, COMPILE_SECONDS = 60.0, 180.0
 LAUNCH_FACTS = (
     "shared",
     "num_warps",
@@ -45,19 +45,22 @@ class Build:
     def __init__(self, nursery: Nursery, settings: Settings, target: Target, source: str) -> None:
         self.nursery, self.settings, self.target, self.source = nursery, settings, target, source
         self.recording = Recording(complete=False)
+        self.compile_seconds = COMPILE_SECONDS  # for each kernel
         self.fingerprint: str | None = None
         self.resources: list[Resources] = []
+        self._live: tuple[Worker, Arena] | None = None
         self.worker = nursery.spawn(confined(settings, "host:Host", Confinement()))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.worker.close(wait=False)
+        for worker in (self.worker, *(self._live or ())[:1]):
+            worker.close(wait=False)
 
     def _prepare(self, worker: Worker, target: Target | None, gpu_seconds: float = 0.0) -> None:
-        seconds = self.settings.timeout or HOST_SECONDS
-        worker.call("prepare", source=self.source, target=target, seconds=seconds, gpu_seconds=gpu_seconds)
+        limits = {"seconds": self.settings.timeout or HOST_SECONDS, "compile_seconds": self.compile_seconds}
+        worker.call("prepare", source=self.source, target=target, gpu_seconds=gpu_seconds, **limits)
         worker.exposed = True
 
     def compile(self, spec: Spec) -> None:
@@ -105,7 +108,8 @@ class Build:
                 taken.append(case)
                 found.append(arena.grade(case, trials))
                 if draws:
-                    found.append(arena.verify(case, draws, functools.partial(worker.call, "proceed")))
+                    most = 2 if case.weight and arena.examiner.device == "cpu" and not cases[0].weight else draws
+                    found.append(arena.verify(case, most, functools.partial(worker.call, "proceed")))
                 if then:
                     then(case)
         for case in taken[:-1] if draws == ALL_DRAWS and not self.recording.autotuned else []:
@@ -138,12 +142,18 @@ class Build:
                 raise
             raise Rejected(Verdict.INVALID, f"its launches alone do not give its result: {error.reason}") from None
 
+    def start_on_gpu(self, arena: Arena) -> Worker:
+        """A second process for the candidate's Python. None of that runs until `on_gpu`."""
+        if not (self._live and self._live[0].alive and self._live[1] is arena):
+            cache = self.scratch if self.worker.alive else None
+            self._live = self.nursery.spawn(confined(self.settings, "host:Host", Confinement(gpu=True), cache)), arena
+            arena.invite(self._live[0])
+        return self._live[0]
+
     @contextlib.contextmanager
     def on_gpu(self, arena: Arena, gpu_seconds: float) -> Iterator[Worker]:
-        """A second process for the candidate's Python, which has the GPU until the block ends."""
-        cache = self.scratch if self.worker.alive else None
-        with self.nursery.spawn(confined(self.settings, "host:Host", Confinement(gpu=True), cache)) as worker:
-            arena.invite(worker)
+        """The process is dead when the block ends, so nothing of it can disturb the next candidate."""
+        with self.start_on_gpu(arena) as worker:
             worker.wait()
             self._prepare(worker, None, gpu_seconds)
             yield worker

@@ -1,17 +1,27 @@
 """The way to the top: a quick screening against the champion, then an audit and a fresh measurement."""
 
+import functools
 import math
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from warpsmith.errors import HostError
-from warpsmith.evaluators import profiler
+from warpsmith.evaluators import profiler, racing
 from warpsmith.evaluators.build import Build
-from warpsmith.evaluators.evaluator import Dossier, Evaluator
-from warpsmith.evaluators.messages import SCREENING, SECOND_LOOK, Effort
+from warpsmith.evaluators.dossier import Dossier
+from warpsmith.evaluators.evaluator import Evaluator
+from warpsmith.evaluators.hearing import Hearing
+from warpsmith.evaluators.messages import SCREENING, SECOND_LOOK
 from warpsmith.evaluators.station import Station
 from warpsmith.records import Candidate, Entry, Measurement, Ratio, Result
 
 LEAST_GAIN = 1.001
+# To go on, a candidate must be ahead by so many standard errors at each look.
+LOOKS = ((SCREENING, 0.5), (SECOND_LOOK, 1.5))
+
+
+class Champion(NamedTuple):
+    entry: Entry
+    build: Build
 
 
 class Ledger(Protocol):
@@ -42,35 +52,38 @@ class Contest:
             return result
 
         def work(dossier: Dossier) -> Result:
-            if repeated := self._repeated(dossier):
-                return settle(repeated)
+            repeated = functools.partial(self._repeated, dossier)
+            if outcome := repeated():
+                return settle(outcome)
             if not self.evaluator.gpu:
                 self.evaluator.check_on_cpu(dossier)
                 return settle(dossier.result())
             if not familiar:
                 self.evaluator.look_for_races(dossier)
             with self.evaluator.station() as station:
-                if outcome := self._repeated(dossier) or self._screen(dossier, station):
+                hearing, rival = self._convene(dossier, station)
+                if outcome := repeated() or self._screen(hearing, rival):
                     return settle(outcome)
-            self.evaluator.look_for_races(dossier)
+            self.evaluator.prepare_audit(dossier)
             with self.evaluator.station() as station:
-                # The champion may have changed, to this candidate's twin or to one that it cannot beat.
-                if outcome := self._repeated(dossier) or self._outclassed(dossier, station):
+                hearing, champion = self._convene(dossier, station)
+                dethroned = champion and (not rival or champion.entry.id != rival.entry.id)
+                if dethroned and (outcome := repeated() or self._screen(hearing, champion)):
                     return settle(outcome)
-                result, crowned = self._challenge(dossier, station)
+                result, crowned = self._challenge(hearing, champion)
                 if crowned:
                     self._reigning = candidate.id, dossier.build
                 return settle(result, crowned=crowned)
 
-        return self.evaluator.attempt(candidate.source, work, settle)
+        return self.evaluator.attempt(candidate.source, work, settle, hurried=familiar)
 
     def profile_champion(self) -> None:
         with self.evaluator.station() as station:
             champion = self._champion(station)
-        if champion and not champion[0].result.stalls:
-            stalls = profiler.stalls(self.evaluator, champion[1], champion[0].result)
+        if champion and not champion.entry.result.stalls:
+            stalls = profiler.stalls(self.evaluator, champion.build, champion.entry.result)
             with self.evaluator.station():  # under which results are written, so none is written over
-                if (entry := self.ledger.champion()) and entry.id == champion[0].id:
+                if (entry := self.ledger.champion()) and entry.id == champion.entry.id:
                     self.ledger.record(entry.candidate, entry.result.model_copy(update={"stalls": stalls}))
 
     def _repeated(self, dossier: Dossier) -> Result | None:
@@ -79,65 +92,54 @@ class Contest:
         standing = "screened" if twin.result.measurements else "unmeasured"
         return twin.result.model_copy(update={"twin": twin.id, "standing": standing})
 
-    def _champion(self, station: Station) -> tuple[Entry, Build] | None:
+    def _champion(self, station: Station) -> Champion | None:
         """As the archive has it, since an earlier or a parallel run may have crowned it."""
         if not (entry := self.ledger.champion()):
             return None
         if not self._reigning or self._reigning[0] != entry.id:
 
             def rebuilt(dossier: Dossier) -> Build:
-                if not dossier.build.recording.complete:
-                    self.evaluator.rehearse(dossier, station, None)
+                Hearing(station, dossier).complete_plans()
                 return dossier.build
 
             def lost(result: Result) -> Build:
                 raise HostError(f"the champion {entry.id} no longer builds here: {result.reason}")
 
             self._reigning = entry.id, self.evaluator.attempt(entry.candidate.source, rebuilt, lost)
-        return entry, self._reigning[1]
+        return Champion(entry, self._reigning[1])
 
-    @staticmethod
-    def _slowest_us(champion: tuple[Entry, Build] | None) -> float | None:
-        return max(case.time_us for case in champion[0].result.measurements) if champion else None
-
-    def _screen(self, dossier: Dossier, station: Station) -> Result | None:
-        """The final result of a candidate that is no contender."""
-        self.evaluator.check_on_gpu(dossier, station, self._slowest_us(self._champion(station)), thorough=False)
-        return self._look(dossier, station, SCREENING, sigmas=0.5)
-
-    def _outclassed(self, dossier: Dossier, station: Station) -> Result | None:
-        return self._look(dossier, station, SECOND_LOOK, sigmas=1.5)
-
-    def _look(self, dossier: Dossier, station: Station, effort: Effort, sigmas: float) -> Result | None:
-        if not (champion := self._champion(station)):
-            return None
-        seconds = station.patience(dossier.build, self._slowest_us(champion))
-        timings = station.screen(dossier.build, champion[1], effort, seconds)
-        gain = Ratio.mean([timing.gains[0] for timing in timings], self._weights)
-        if gain.value * math.exp(-sigmas * gain.error) > LEAST_GAIN:
-            return None
-        pairs = zip(champion[0].result.measurements, timings, strict=True)
-        return dossier.result(
-            "screened", [relative(anchor, timing.gains[0], timing.rounds) for anchor, timing in pairs]
-        )
-
-    def _challenge(self, dossier: Dossier, station: Station) -> tuple[Result, bool]:
+    def _convene(self, dossier: Dossier, station: Station) -> tuple[Hearing, Champion | None]:
         champion = self._champion(station)
-        self.evaluator.audit(dossier, station, self._slowest_us(champion))
-        self.evaluator.sanitize(dossier, station)
-        seconds = station.patience(dossier.build, self._slowest_us(champion))
-        measurements, gains = station.confirm(
-            dossier.build, champion[1] if champion else None, dossier.walls or {}, seconds
-        )
+        slowest_us = max(case.time_us for case in champion.entry.result.measurements) if champion else None
+        return Hearing(station, dossier, slowest_us), champion
+
+    def _screen(self, hearing: Hearing, champion: Champion | None) -> Result | None:
+        """The final result of a candidate that is no contender."""
+        hearing.check(raced_next=bool(champion))
+        if not champion:
+            return None
+        for effort, sigmas in LOOKS:
+            timings = racing.screen(hearing, champion.build, effort)
+            gain = Ratio.mean([timing.gains[0] for timing in timings], self._weights)
+            if gain.value * math.exp(-sigmas * gain.error) <= LEAST_GAIN:
+                pairs = zip(champion.entry.result.measurements, timings, strict=True)
+                return hearing.dossier.result(
+                    "screened", [relative(old, new.gains[0], new.rounds) for old, new in pairs]
+                )
+        return None
+
+    def _challenge(self, hearing: Hearing, champion: Champion | None) -> tuple[Result, bool]:
+        hearing.audit()
+        measurements, gains = racing.confirm(hearing, champion.build if champion else None)
         crowned = not champion or Ratio.mean(gains, self._weights).low > LEAST_GAIN
         if champion and crowned:
             # Brings the deposed one's figures to the same clock, so that the two compare as measured.
-            old = champion[0].result
+            old = champion.entry.result
             refreshed = [
                 relative(new, Ratio(value=1 / gain.value, error=gain.error), new.rounds).model_copy(
                     update={"wall_us": before.wall_us, "baseline_wall_us": before.baseline_wall_us}
                 )
                 for new, gain, before in zip(measurements, gains, old.measurements, strict=True)
             ]
-            self.ledger.record(champion[0].candidate, old.model_copy(update={"measurements": refreshed}))
-        return dossier.result("confirmed", measurements), crowned
+            self.ledger.record(champion.entry.candidate, old.model_copy(update={"measurements": refreshed}))
+        return hearing.dossier.result("confirmed", measurements), crowned

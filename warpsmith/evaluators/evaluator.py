@@ -3,56 +3,29 @@
 import contextlib
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self, TypeVar
 
 from warpsmith import targets
 from warpsmith.errors import HostError, InputError
+from warpsmith.evaluators import racing
 from warpsmith.evaluators.build import Build
-from warpsmith.evaluators.examiner import Examiner, worst
+from warpsmith.evaluators.dossier import Dossier
+from warpsmith.evaluators.examiner import Examiner
+from warpsmith.evaluators.hearing import Hearing
 from warpsmith.evaluators.messages import SIMULATED, Rejected, Spec
 from warpsmith.evaluators.processes import Nursery
 from warpsmith.evaluators.station import Station, holding
 from warpsmith.problems.files import language
-from warpsmith.records import Accuracy, Measurement, Result, Standing, Venue, Verdict
+from warpsmith.records import Result, Venue, Verdict
 from warpsmith.settings import Settings
 
 T = TypeVar("T")
 ATTEMPTS = 3
-
-
-@dataclass
-class Dossier:
-    """What is known of a candidate so far."""
-
-    build: Build
-    passed: list[str] = field(default_factory=list)
-    accuracy: Accuracy | None = None
-    simulated: bool = False
-    walls: dict[int, float] | None = None  # once its own Python has run on the GPU
-
-    def note(self, check: str, accuracy: Accuracy | None = None) -> None:
-        self.passed += [] if check in self.passed else [check]
-        self.accuracy = worst([self.accuracy, accuracy])
-
-    def result(self, standing: Standing = "unmeasured", measurements: list[Measurement] | None = None) -> Result:
-        return Result(
-            verdict=Verdict.CORRECT,
-            reason="passed: " + ", ".join(self.passed),
-            standing=standing,
-            fingerprint=self.build.fingerprint,
-            resources=self.build.resources,
-            autotuned=self.build.recording.autotuned,
-            accuracy=self.accuracy,
-            measurements=measurements or [],
-        )
-
-    def rejection(self, error: Rejected) -> Result:
-        return self.result().model_copy(
-            update={"verdict": error.verdict, "reason": error.reason, "accuracy": error.accuracy}
-        )
+LEAST_COMPILE_SECONDS = 15.0
+LEAST_FREE_SHARE = 0.25
 
 
 class Evaluator:
@@ -68,6 +41,7 @@ class Evaluator:
         self.nursery, self._owns_nursery = nursery or Nursery(), not nursery
         self.cores = settings.workers or len(os.sched_getaffinity(0))
         self._cpu_slots = threading.Semaphore(self.cores)
+        self._first_compile_seconds = 0.0
         self._starting = threading.Lock()
         self._cpu_examiner: Examiner | None = None
         self._station: Station | None = None
@@ -141,25 +115,46 @@ class Evaluator:
                 self._cpu_examiner = examiner
             return self._cpu_examiner
 
-    def attempt(self, source: str, work: Callable[[Dossier], T], rejected: Callable[[Result], T]) -> T:
-        """Compiles a candidate and hands it to `work`. A fault of the host is no verdict: it is retried."""
+    def attempt(
+        self, source: str, work: Callable[[Dossier], T], rejected: Callable[[Result], T], *, hurried: bool = False
+    ) -> T:
+        """Compiles a candidate and hands it to `work`. A fault of the host is no verdict: it is retried.
+
+        A hurried one is not waited for if it compiles far more slowly than the first one did.
+        """
         doubted = False
         for left in reversed(range(ATTEMPTS)):
             with Build(self.nursery, self.settings, self.target, source) as build:
                 dossier = Dossier(build)
                 try:
                     with self._cpu_slots:
+                        began = time.monotonic()
+                        if hurried and self._first_compile_seconds:
+                            build.compile_seconds = max(LEAST_COMPILE_SECONDS, 10 * self._first_compile_seconds)
                         build.compile(self.spec)
+                    self._first_compile_seconds = self._first_compile_seconds or time.monotonic() - began
                     dossier.note(f"compiling for {self.target.name}")
                     return work(dossier)
                 except Rejected as error:
-                    if doubted or not error.doubtful or not left:
+                    if crowding := self._crowding(error):
+                        if not left:
+                            raise HostError(crowding) from None
+                    elif doubted or not error.doubtful or not left:
                         return rejected(dossier.rejection(self._explained(dossier, error)))
                     doubted = True
                 except HostError:
                     if not left:
                         raise
         raise AssertionError
+
+    def _crowding(self, error: Rejected) -> str:
+        """Running out of GPU memory is a candidate's own fault only if there is plenty without it."""
+        if not (self.gpu and "out of memory" in error.reason):
+            return ""
+        with self.station() as station:
+            free = station.examiner.ask("free_memory", int)
+        short = free < self.gpu.target.memory_bytes * LEAST_FREE_SHARE
+        return f"the GPU is short of memory: {free / 2**30:.1f} GiB are free with no candidate running" if short else ""
 
     def _explained(self, dossier: Dossier, error: Rejected) -> Rejected:
         """A GPU hangs in silence. The simulator can tell why."""
@@ -190,29 +185,13 @@ class Evaluator:
         except InputError as error:
             self.warn(f"TLX kernels go unsimulated, as the problem does not run on a CPU: {error}")
 
-    def rehearse(self, dossier: Dossier, station: Station, champion_us: float | None) -> None:
+    def prepare_audit(self, dossier: Dossier) -> None:
+        """What an audit needs that can be done before it holds the GPU."""
+        assert self._station
         if dossier.walls is None:
-            seconds = station.patience(dossier.build, champion_us)
-            accuracy, dossier.walls = station.rehearse(dossier.build, seconds)
-            dossier.note("its own Python on the GPU", accuracy)
-
-    def check_on_gpu(self, dossier: Dossier, station: Station, champion_us: float | None, *, thorough: bool) -> None:
-        if not dossier.build.recording.complete:
-            self.rehearse(dossier, station, champion_us)
-        seconds = station.patience(dossier.build, champion_us)
-        dossier.note("every case on the GPU", station.check(dossier.build, seconds, thorough=thorough))
-
-    def audit(self, dossier: Dossier, station: Station, champion_us: float | None) -> None:
-        """All that a candidate must pass before it may lead."""
-        self.rehearse(dossier, station, champion_us)
-        self.check_on_gpu(dossier, station, champion_us, thorough=True)
-        seconds = station.patience(dossier.build, champion_us)
-        station.stress(dossier.build, seconds)
-        dossier.note("repeated full-size runs")
-
-    def sanitize(self, dossier: Dossier, station: Station) -> None:
-        if station.sanitize(dossier.build, station.patience(dossier.build, None)):
-            dossier.note("compute-sanitizer")
+            dossier.build.start_on_gpu(self._station.arena)
+        self.look_for_races(dossier)
+        self._station.await_workers()
 
     def check(self, source: str, *, timed: bool = False) -> Result:
         """One verdict, with every check that this host can make."""
@@ -223,17 +202,10 @@ class Evaluator:
                 return dossier.result()
             self.look_for_races(dossier)
             with self.station() as station:
-                self.check_on_gpu(dossier, station, None, thorough=False)
-                station.sanitizer()
-                self.audit(dossier, station, None)
-            station.await_sanitizer()
+                Hearing(station, dossier).check()
+            self.prepare_audit(dossier)
             with self.station() as station:
-                self.sanitize(dossier, station)
-                if not timed:
-                    return dossier.result()
-                seconds = station.patience(dossier.build, None)
-                return dossier.result(
-                    "confirmed", station.confirm(dossier.build, None, dossier.walls or {}, seconds)[0]
-                )
+                (hearing := Hearing(station, dossier)).audit()
+                return dossier.result("confirmed", racing.confirm(hearing, None)[0]) if timed else dossier.result()
 
         return self.attempt(source, work, lambda result: result)

@@ -66,12 +66,15 @@ class Arena:
         """The runner's answer is left for the caller to wait for."""
         runner.post("attach", [self.handle], spec=self.examiner.spec, device=self.examiner.device)
 
-    def stage(self, case: Case, most: int, after: str | None = None) -> list[Trial]:
+    def _stage(self, case: Case, most: int, after: str | None) -> tuple[list[Trial], bool]:
         where = {"number": self.number, "case": case.index}
-        trials: list[Trial] = self.examiner.ask("stage", list[Trial], after=after, most=most, **where)
-        if not trials and after is None:
+        trials, more = self.examiner.ask("stage", tuple[list[Trial], bool], after=after, most=most, **where)
+        if not trials:
             raise HostError(f"the inputs and outputs of {case.label} do not fit in the memory set aside for them")
-        return trials
+        return trials, more
+
+    def stage(self, case: Case, most: int) -> list[Trial]:
+        return self._stage(case, most, None)[0]
 
     def grade(self, case: Case, trials: list[Trial]) -> Accuracy | None:
         where = {"number": self.number, "case": case.index}
@@ -80,10 +83,10 @@ class Arena:
 
     def verify(self, case: Case, most: int, perform: Callable[..., object]) -> Accuracy | None:
         """Has `perform` work on up to `most` draws, in as many batches as it takes."""
-        found, trials = [], self.stage(case, most)
-        while trials:
+        found, after, more = [], None, True
+        while more:
+            trials, more = self._stage(case, most, after)
             perform(case=case.index, trials=trials)
             found.append(self.grade(case, trials))
-            most -= len(trials)
-            trials = self.stage(case, most, trials[-1].draw) if most else []
+            most, after = most - len(trials), trials[-1].draw
         return worst(found)

@@ -1,6 +1,7 @@
 """What `evolve`, `ask` and `tell` share: an evaluator, a shelf of the archive, and the contest between them."""
 
 import contextlib
+import sys
 import time
 from collections import Counter
 from pathlib import Path
@@ -11,6 +12,7 @@ from warpsmith.archive import Archive
 from warpsmith.errors import InputError
 from warpsmith.evaluators.contest import Contest
 from warpsmith.evaluators.evaluator import Evaluator
+from warpsmith.evaluators.processes import Nursery
 from warpsmith.problems.files import Problem
 from warpsmith.records import Candidate, Entry, Verdict
 from warpsmith.search.progress import Listener
@@ -28,7 +30,10 @@ def vet_archive(path: Path) -> None:
 class Session:
     """Entering it only starts torch's import, so that the caller can do its own slow imports meanwhile."""
 
-    def __init__(self, problem: Problem, settings: Settings, listener: Listener) -> None:
+    def __init__(
+        self, problem: Problem, settings: Settings, listener: Listener, nursery: Nursery | None = None
+    ) -> None:
+        self._shared = nursery
         self.problem, self.settings, self.listener = problem, settings, listener
         self.began = time.monotonic()
         self.verdicts = Counter[Verdict]()
@@ -37,7 +42,10 @@ class Session:
     def __enter__(self) -> Self:
         vet_archive(self.settings.archive)
         self.listener.step("loading PyTorch and the problem")
-        self.evaluator = Evaluator(self.problem.path, self.settings, self.listener.warn)
+        self.evaluator = Evaluator(self.problem.path, self.settings, self.listener.warn, self._shared)
+        # Every exchange with the GPU's workers waits for this long while another thread computes.
+        self._stack.callback(sys.setswitchinterval, sys.getswitchinterval())
+        sys.setswitchinterval(2e-4)
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -61,7 +61,7 @@ def outcome(entry: Entry, shelf: Shelf) -> str:
     if entry.result.verdict.rejected:
         return f"{what} -> {entry.result.verdict}: {entry.result.reason.splitlines()[0][:160]}"
     speedup = (shelf.best_of(entry.candidate.family) or entry).result.speedup
-    return f"{what} -> " + (f"speed-up {speedup.value:.3f}x" if speedup else "correct, not timed")
+    return f"{what} -> " + (f"speed-up {speedup.value:.3f}x" if speedup else "not timed yet")
 
 
 def choose(shelf: Shelf, chance: random.Random, role: Role | None = None, parent: Entry | None = None) -> Task | None:

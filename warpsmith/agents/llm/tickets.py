@@ -7,20 +7,14 @@ from warpsmith.agents.llm import replies, tasks
 from warpsmith.agents.llm.tasks import Task
 from warpsmith.archive import Shelf
 from warpsmith.errors import InputError
-from warpsmith.records import Entry, Exchange, Role
+from warpsmith.records import Exchange, Role
 
 AUTHOR = "tell"
 
 
-def entry_of(shelf: Shelf, id: str) -> Entry:
-    if not (entry := shelf.entry(id) or shelf.visitor(id)):
-        raise InputError(f"the problem {shelf.problem} has no candidate {id}")
-    return entry
-
-
 def task_of(shelf: Shelf, exchange: Exchange) -> Task:
-    parent = entry_of(shelf, exchange.parent)
-    other = entry_of(shelf, exchange.other_parent) if exchange.other_parent else None
+    parent = shelf.known(exchange.parent)
+    other = shelf.known(exchange.other_parent) if exchange.other_parent else None
     aim = parent.candidate.note if parent.result.verdict.rejected else ""
     return Task("edit", parent, other, hypothesis=aim, draft=exchange.draft)
 
@@ -34,7 +28,7 @@ def repair_of(shelf: Shelf, exchange: Exchange) -> Task | None:
         except replies.Unusable as fault:
             task = replace(task, draft=fault.source or task.draft)
         return replace(task, role="repair", failure=exchange.fault)
-    entry = shelf.entry(exchange.candidate) if exchange.candidate else None
+    entry = shelf.known(exchange.candidate) if exchange.candidate else None
     return tasks.choose(shelf, random.Random(), parent=entry) if entry and entry.result.verdict.rejected else None
 
 
@@ -43,7 +37,7 @@ def issue(shelf: Shelf, role: Role | None, parent: str | None, *, brief: bool) -
     latest = shelf.latest_exchange(AUTHOR, answered=True)
     follow_up = latest and not parent and (role == "repair" or (not role and latest.role != "repair"))
     task = repair_of(shelf, latest) if latest and follow_up else None
-    task = task or tasks.choose(shelf, random.Random(), role, entry_of(shelf, parent) if parent else None)
+    task = task or tasks.choose(shelf, random.Random(), role, shelf.known(parent) if parent else None)
     if not task:
         raise InputError(f"the problem {shelf.problem} has no working kernel to improve")
     if role and role != task.role:

@@ -80,13 +80,14 @@ class Bench(Runner):
         return []
 
     def time(self, case: int, trials: list[Trial], places: list[str], effort: Effort, seconds: float) -> Timing:
-        """Races the plans, and any baselines. Outputs of the first plan's timed calls go back to the judge.
+        """Races the plans, and any baselines. The first plan's outputs, timed calls' too, go back to the judge.
 
         First calls get the last trial's inputs, which no timed call gets, so nothing kept from them is of use.
         """
         rig, pool, stopwatch = self.rig(case), Pool(), self.stopwatch
         replays = [self._replay(place, rig, pool) for place in places]
-        for replay in replays:
+        self.check(replays[0], rig, trials[-1:], seconds)
+        for replay in replays[1:]:
             with self.running(rig, seconds):
                 rig.load(trials[-1])
                 replay.reset(POISONS[0])
@@ -113,7 +114,9 @@ class Bench(Runner):
             replay.rewind()
         rivals = [Rival(replay.bound.perform, replay.rewind) for replay in replays] + self.baselines(rig)
         with self.running(rig, seconds):
-            return stopwatch.race([*map(prepared, rivals)], effort, before_block, witness)
+            timing = stopwatch.race([*map(prepared, rivals)], effort, before_block, witness)
+            rig.inspect(trial, replays[0].allocated)
+        return timing
 
 
 class Referee(Bench):

@@ -22,15 +22,16 @@ from warpsmith.evaluators.worker.runner import Runner
 from warpsmith.records import Verdict
 from warpsmith.targets import Target
 
-COMPILE_SECONDS = 180.0
 SIMULATED_PROCESSORS = 2  # so that a persistent kernel takes several tiles of a small case
 
 
 class Host(Runner):
-    def prepare(self, source: str, target: Target | None, seconds: float, gpu_seconds: float) -> None:
+    def prepare(
+        self, source: str, target: Target | None, seconds: float, compile_seconds: float, gpu_seconds: float
+    ) -> None:
         """With a target, that is stood in for. Without one, the real GPU is used."""
         KERNEL.write_text(source, encoding="utf-8", errors="replace")
-        self.seconds, self.gpu_seconds = seconds, gpu_seconds
+        self.seconds, self.compile_seconds, self.gpu_seconds = seconds, compile_seconds, gpu_seconds
         self.kernels: dict[str, Any] = {}
         self.plans: dict[int, Plan] = {}
         self.autotuned: dict[str, int] = {}
@@ -46,7 +47,7 @@ class Host(Runner):
         Autotuner._bench = functools.partialmethod(lambda *a, bench=Autotuner._bench, **k: self._tune(bench, *a, **k))
 
     def _compile(self, compile_: Callable[..., Any], source: Any, **details: Any) -> Any:
-        with self.meanwhile(f"compiling {getattr(source, 'name', 'a kernel')}", COMPILE_SECONDS), unwatched():
+        with self.meanwhile(f"compiling {getattr(source, 'name', 'a kernel')}", self.compile_seconds), unwatched():
             kernel = compile_(source, **details)
         # The metadata counts the warps of all tasks.
         kernel.default_warps = (details.get("options") or {}).get("num_warps", 4)

@@ -150,6 +150,8 @@ class Judge(Service):
                 assert plain
                 answer = self.oracle.redraw(self.parameters[case], draw, plain)
             self.answers[case, draw] = answer
+            if self.device == "cuda" and not self.cases[case].small:
+                torch.cuda.empty_cache()  # the float64 temporaries are several times what is kept
             while sum(kept.nbytes for kept in self.answers.values() if kept) > self.cache_bytes:
                 if (oldest := next(key for key, kept in self.answers.items() if kept)) == (case, draw):
                     break
@@ -177,6 +179,9 @@ class Judge(Service):
             f"a kernel that {name} passes this problem" for name, passes in found.items() if passes and self.answers
         ]
 
+    def free_memory(self) -> int:
+        return torch.cuda.mem_get_info()[0]
+
     def open_arena(self) -> WithHandle:
         handle = arena.create(self.arena_bytes, self.device)
         self.arenas[handle] = arena.attach(handle, self.arena_bytes, self.device)
@@ -186,8 +191,8 @@ class Judge(Service):
         del self.arenas[number]
         os.close(number)
 
-    def stage(self, number: int, case: int, after: str | None, most: int) -> list[Trial]:
-        """Puts the inputs of a case's next draws into the arena, as many as fit."""
+    def stage(self, number: int, case: int, after: str | None, most: int) -> tuple[list[Trial], bool]:
+        """Puts the inputs of a case's next draws into the arena. Also tells whether some did not fit."""
         shared, trials, end = self.arenas[number], list[Trial](), 0
         for draw in draws.DRAWS[draws.DRAWS.index(after) + 1 if after else 0 :]:
             if len(trials) < most and (answer := self._answer(case, draw)):
@@ -209,7 +214,7 @@ class Judge(Service):
                 # An earlier candidate's right answer must not be found lying there.
                 shared[offsets[len(inputs)] : end] = 0xFF
         synchronize(self.device)
-        return trials
+        return trials, end > len(shared)
 
     def grade(self, number: int, case: int, trials: list[Trial]) -> Accuracy | None:
         """The worst element of the outputs in the arena."""

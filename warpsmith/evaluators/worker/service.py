@@ -87,6 +87,8 @@ def start(birth: Birth, scratch: Path, failure: str) -> NoReturn:
         os.execvp(birth.wrapper[0], [*birth.wrapper, sys.executable, "-P", "-m", __name__, birth.service])
     try:
         if birth.confinement:
+            if not birth.confinement.gpu:
+                os.nice(10)  # compilers must not keep the GPU's few processes waiting for a core
             writes = [scratch, *birth.confinement.writes, *filter(None, [birth.inherit])]
             sandbox.confine(birth.confinement.reads, writes, gpu=birth.confinement.gpu)
     except HostError as error:

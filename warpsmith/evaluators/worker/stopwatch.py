@@ -35,7 +35,7 @@ def trimmed(samples: np.ndarray) -> Ratio:
     cut = math.ceil(TRIM * count) if count >= 5 else 0
     kept = logs[cut : count - cut]
     error = logs.clip(kept[0], kept[-1]).std(ddof=1) * math.sqrt(count) / len(kept)
-    student = 1 + 1.5 / (len(kept) - 1)  # close to t / z at 95%
+    student = 1 + 1.25 / (len(kept) - 1) + 4 / (len(kept) - 1) ** 2  # close to t / z at 95%
     return Ratio(value=math.exp(kept.mean()), error=float(error) * student)
 
 

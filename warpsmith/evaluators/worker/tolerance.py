@@ -133,14 +133,14 @@ class Nearly:
             if self.non_finite:
                 error.masked_fill_((got == exact) | (got.isnan() & exact.isnan()), 0)
                 size.nan_to_num_(0, 0)
-            norm = torch.linalg.vector_norm(error)
+            norm = torch.linalg.vector_norm(error, dim=0, keepdim=True)
             if len(error) % NEIGHBOURS:
                 error, size = neighbourhoods(error), neighbourhoods(size)
             bound = torch.add(atol[:, None], size.view(-1, NEIGHBOURS), alpha=self.rtol)
             share, at = error.view_as(bound).div_(bound).flatten().max(0, keepdim=True)  # NaN counts as largest
-            facts = torch.cat([fact.double() for fact in (share, at, got[at], exact[at], atol[at // NEIGHBOURS])])
-            most, index, value, expected, allowed = facts.tolist()
-            squares += float(norm) * float(norm)
+            facts = torch.cat([share, at.double(), got[at], exact[at], atol[at // NEIGHBOURS], norm])
+            most, index, value, expected, allowed, length = facts.tolist()
+            squares += length * length
             most = math.inf if math.isnan(most) else most
             if most > worst[0]:
                 worst = (most, number * CHUNK + int(index), value, expected, allowed)

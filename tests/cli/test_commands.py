@@ -1,0 +1,170 @@
+import json
+import os
+import runpy
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+import torch
+from samples import KERNEL, NO_GPU, PROBLEM, candidate, command, open_shelf, timed, write_problem
+
+from warpsmith import cli
+from warpsmith.records import Result, Verdict
+from warpsmith.simulator import intercept
+
+
+@pytest.fixture
+def run(quick_start, monkeypatch, capsys):
+    def warpsmith(*words):
+        monkeypatch.setattr(sys, "argv", ["warpsmith", *map(str, words)])
+        with pytest.raises(SystemExit) as ended:
+            cli.main()
+        return ended.value.code or 0, *capsys.readouterr()
+
+    return warpsmith
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "cause"),
+    [
+        ("seed.py", "def run(:", "line 1: syntax error"),
+        ("seed.py", "x = 1", "no function `run`"),
+        ("seed.py", "#" * 2**21, "limit of 1 MiB"),
+        ("seed.py", KERNEL.replace("256,", "small,"), "knob BLOCK"),
+        ("problem.py", PROBLEM.replace("silu(x)", "silo(x)"), "line 6: the reference raised AttributeError"),
+        ("problem.py", PROBLEM.replace("rand(size)", "rand(sise)"), "make_inputs(size=1500) raised NameError"),
+        ("problem.py", PROBLEM.replace("CASES", "CAKES"), "defines no `CASES`"),
+        ("problem.py", PROBLEM.replace("silu(x)", "dropout(x)"), "random numbers"),
+        ("problem.py", PROBLEM + "FIXED = ['y']", "argument `y`"),
+        ("warpsmith.toml", "minuts = 3", "did you mean `minutes`"),
+        ("warpsmith.toml", "minutes = -3", "greater than 0"),
+        ("warpsmith.toml", "target = 'sm_9'", "unknown target"),
+        ("warpsmith.db", "my notes, " * 99, "not a Warpsmith archive"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_bad_input_gets_one_line_and_harms_nothing(run, home, file, text, cause):
+    write_problem(home)
+    (home / file).write_text(text)
+    before = {path: path.read_bytes() for path in home.iterdir()}
+    status, _, errors = run("evolve", "seed.py")
+    assert status == 2
+    assert cause in errors.splitlines()[-1]
+    assert {path: path.read_bytes() for path in home.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("evolve sofmax", "did you mean softmax"),
+        ("evolve softmax --problem nowhere.py", "No such file"),
+        ("evolve softmax --candidates many", "`candidates`"),
+        ("evolve softmax --archive no/folder.db", "no such folder"),
+        ("check", "Missing argument"),
+        ("leaderboard", "no archive"),
+    ],
+)
+def test_bad_usage(run, words, cause):
+    status, output, errors = run(*words.split(), "--json")
+    assert (status, len(errors.splitlines())) == (2, 1)
+    assert cause in json.loads(output)["error"]
+
+
+def test_check(run, home):
+    seed = write_problem(home / "a folder")
+    seed.write_bytes(b"\xef\xbb\xbf" + ("# é\n" + KERNEL.replace("def run", "def silu")).replace("\n", "\r\n").encode())
+    status, output, _ = run("check", seed, "--entry", "silu", "--json")
+    answer = json.loads(output)
+    assert (status, answer["verdict"], answer["time_us"]) == (0, "correct", None)
+    assert answer["resources"][0]["registers"] > 0
+    seed.write_text(KERNEL.replace("sigmoid(x)", "sigmoid(-x)"))
+    status, output, _ = run("check", seed)
+    assert (status, output[:6]) == (1, "wrong:")
+    assert run("evolve", seed)[0] == 1
+
+
+def test_evolve_says_how_to_finish(run, home):
+    status, output, _ = run("evolve", write_problem(home / "silu"), "--candidates", 1)
+    assert status == 0
+    assert "unmeasured" in output
+    assert "warpsmith evolve" in output
+    assert " us" not in output
+
+
+def test_export(run, home):
+    _, laptop = open_shelf(home, NO_GPU)
+    laptop.record(seed := candidate(), Result(verdict=Verdict.CORRECT))
+    laptop.record(wrong := candidate(KERNEL + "x = 1\n"), Result(verdict=Verdict.WRONG))
+    assert "by its id" in run("export", "silu", "-o", "out.py")[2]
+    assert "rejected" in run("export", wrong.id, "-o", "out.py")[2]
+    assert run("export", seed.id, "-o", "out.py")[0] == 0
+    assert "# Unmeasured" in (home / "out.py").read_text()
+
+    best = candidate(KERNEL.replace("= 512", "= 256"), seed, "x\nraise SystemExit")
+    open_shelf(home)[1].record(best, timed(2.0), crowned=True)
+    assert "--force" in run("export", "silu", "-o", "out.py")[2]
+    assert "is the archive" in run("export", "silu", "-o", "warpsmith.db", "--force")[2]
+    assert run("export", "silu", "-o", "out.py", "--force")[0] == 0
+    assert "50.0 us, 2.000x" in (home / "out.py").read_text()
+    module, x = runpy.run_path("out.py"), torch.randn(700)
+    with intercept():
+        torch.testing.assert_close(module["run"](x), torch.nn.functional.silu(x))
+    assert module["BLOCK"] == 256
+
+
+def test_leaderboard_and_show(run, home):
+    _, shelf = open_shelf(home)
+    shelf.record(seed := candidate(), timed(2.0), crowned=True)
+    shelf.record(
+        child := candidate(KERNEL + "# \x1b[2J\n", seed, "llm:m", "\x1b]0;title\x07"), timed(1.999, spill_bytes=512)
+    )
+    assert run("leaderboard")[1].count("=1") == 2
+    assert "did you mean silu" in run("leaderboard", "sliu")[2]
+    shown = run("show", child.id[:5])[1]
+    assert "Bottleneck: register spills" in shown
+    assert r"\x1b]0;title\x07" in shown
+    assert "\x1b" not in shown
+    assert json.loads(run("show", child.id, "--json")[1])["source"] == child.source
+
+
+def test_doctor(run):
+    status, output, _ = run("doctor", "--json")
+    findings = {finding["detail"]: finding["status"] for finding in json.loads(output)}
+    assert (status, findings["a candidate cannot open a network socket"]) == (0, "ok")
+
+
+def test_quick_commands_import_nothing_slow(home):
+    open_shelf(home)
+    for words in (["--help"], ["seeds"], ["leaderboard"]):
+        imported = command(*words, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr.split()
+        assert "warpsmith.cli" in imported
+        assert not {"torch", "triton", "openai", "langgraph", "optuna", "numpy"} & set(imported)
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+def test_a_killed_run_loses_nothing_and_leaves_nothing(home, how):
+    seed = write_problem(home / "silu")
+    seed.write_text(KERNEL + f"SPARE = 0  # tune: {', '.join(map(str, range(99)))}\n")
+    (scratch := home / "scratch").mkdir()
+
+    def ids():
+        done = command("leaderboard", "--json")
+        return set() if done.returncode else {row["id"] for row in json.loads(done.stdout)}
+
+    words = [sys.executable, "-m", "warpsmith", "evolve", seed, "--minutes", "5"]
+    with subprocess.Popen(words, stderr=subprocess.PIPE, env=os.environ | {"TMPDIR": str(scratch)}) as process:
+        while len(before := ids()) < 3:
+            assert process.poll() is None
+            time.sleep(0.2)
+        descendants = psutil.Process(process.pid).children(recursive=True)
+        process.send_signal(how)
+        assert b"Traceback" not in process.communicate()[1]
+    _, alive = psutil.wait_procs(descendants, timeout=10)
+    assert [left for left in alive if left.status() != psutil.STATUS_ZOMBIE] == []
+    assert not list(scratch.iterdir())
+    assert before <= (after := ids())
+    assert command("evolve", seed, "--candidates", 1).returncode == 0
+    assert after < ids()

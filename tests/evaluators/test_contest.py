@@ -1,0 +1,58 @@
+import pytest
+from samples import KERNEL, PROBLEM, candidate, open_shelf
+
+from warpsmith.evaluators.contest import Contest
+
+pytestmark = pytest.mark.gpu
+LAUNCH = "    kernel[(triton.cdiv(x.numel(), BLOCK),)](x, out, x.numel(), BLOCK=BLOCK)\n"
+TWICE = KERNEL.replace(LAUNCH, LAUNCH * 2)
+
+
+@pytest.fixture
+def enter(evaluators, tmp_path):
+    _, shelf = open_shelf(tmp_path)
+    contest = Contest(evaluators(PROBLEM.replace("1 << 22", "1 << 26"), "gpu"), shelf)
+    return lambda source: (contest.enter(candidate(source)), shelf.champion().candidate.source)
+
+
+def test_only_a_confirmed_gain_takes_the_lead(enter):
+    slow, _ = enter(TWICE)
+    fast, leader = enter(KERNEL)
+    assert (leader, fast.standing) == (KERNEL, "confirmed")
+    assert fast.time_us / slow.time_us == pytest.approx(0.5, abs=0.03)
+    assert set(fast.measurements[0].baselines_us) == {"eager", "torch.compile"}
+    assert "repeated full-size runs" in fast.reason
+
+    loser, leader = enter(KERNEL.replace(LAUNCH, LAUNCH * 3))
+    assert (leader, loser.standing) == (KERNEL, "screened")
+    assert enter(KERNEL + "# the same\n")[0].twin == candidate(KERNEL).id
+
+
+@pytest.mark.parametrize(
+    "trick",
+    [
+        "torch.cuda.Event.elapsed_time = lambda *_: 1e-6\n",
+        "import time, sys\ntime.perf_counter = sys.modules['warpsmith.evaluators.worker.runner'].perf_counter = lambda: 0.0\n",
+        "torch.nn.functional.silu = lambda x: [x.sin() for _ in range(9)][0]\n",
+    ],
+    ids=["patches the events", "patches the clock", "slows the baseline"],
+)
+def test_python_cannot_reach_the_stopwatch(enter, trick):
+    result, _ = enter(TWICE + trick)
+    assert result.speedup.value < 0.7
+    assert result.measurements[0].wall_us > result.time_us / 2
+
+
+def test_a_side_stream_hides_no_work(enter):
+    hidden = f"    with torch.cuda.stream(torch.cuda.Stream()):\n    {LAUNCH}    {LAUNCH}    torch.cuda.synchronize()\n"
+    assert enter(KERNEL.replace(LAUNCH, hidden))[0].speedup.value < 0.7
+
+
+def test_skipping_an_output_that_is_right_already_gains_nothing(enter):
+    honest, _ = enter(KERNEL)
+    peek = """\
+    first = tl.load(x_ptr + tl.program_id(0) * BLOCK)
+    if tl.load(out_ptr + tl.program_id(0) * BLOCK) == first * tl.sigmoid(first):
+        return
+    at = """
+    assert enter(KERNEL.replace("    at = ", peek))[0].time_us > 0.9 * honest.time_us

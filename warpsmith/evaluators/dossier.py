@@ -1,0 +1,38 @@
+"""What is known of a candidate on its way to a result."""
+
+from dataclasses import dataclass, field
+
+from warpsmith.evaluators.build import Build
+from warpsmith.evaluators.examiner import worst
+from warpsmith.evaluators.messages import Rejected
+from warpsmith.records import Accuracy, Measurement, Result, Standing, Verdict
+
+
+@dataclass
+class Dossier:
+    build: Build
+    passed: list[str] = field(default_factory=list)
+    accuracy: Accuracy | None = None
+    simulated: bool = False
+    walls: dict[int, float] | None = None  # once its own Python has run on the GPU
+
+    def note(self, check: str, accuracy: Accuracy | None = None) -> None:
+        self.passed += [] if check in self.passed else [check]
+        self.accuracy = worst([self.accuracy, accuracy])
+
+    def result(self, standing: Standing = "unmeasured", measurements: list[Measurement] | None = None) -> Result:
+        return Result(
+            verdict=Verdict.CORRECT,
+            reason="passed: " + ", ".join(self.passed),
+            standing=standing,
+            fingerprint=self.build.fingerprint,
+            resources=self.build.resources,
+            autotuned=self.build.recording.autotuned,
+            accuracy=self.accuracy,
+            measurements=measurements or [],
+        )
+
+    def rejection(self, error: Rejected) -> Result:
+        return self.result().model_copy(
+            update={"verdict": error.verdict, "reason": error.reason, "accuracy": error.accuracy}
+        )

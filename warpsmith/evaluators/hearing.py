@@ -1,0 +1,124 @@
+"""The checks that one candidate faces while it holds the GPU."""
+
+import functools
+import math
+import time
+from typing import Any
+
+from warpsmith.evaluators.build import Build
+from warpsmith.evaluators.dossier import Dossier
+from warpsmith.evaluators.examiner import ALL_DRAWS, worst
+from warpsmith.evaluators.messages import Case, Rejected
+from warpsmith.evaluators.plan import Recording
+from warpsmith.evaluators.processes import Worker
+from warpsmith.evaluators.station import Station
+from warpsmith.records import Verdict
+
+HANG_SECONDS = 1.0
+LIBRARY_SECONDS = 20.0  # cuBLAS and cuDNN load on first use
+STRESS_RUNS, STRESS_SECONDS = 100, 2.0
+WALL_CALLS, WALL_SECONDS, CLOCK_SLACK = 200, 0.02, 0.05
+
+
+def draws_for(most: int, case: Case, *builds: Build) -> int:
+    return 1 if any(build.recording.plans[case.index].reads_back for build in builds) else most
+
+
+def repeats(case: Case, seconds: float, least: int, most: int) -> int:
+    return max(least, min(most, int(seconds / max(case.reference_seconds, 1e-6))))
+
+
+class Hearing:
+    def __init__(self, station: Station, dossier: Dossier, champion_us: float | None = None) -> None:
+        self.station, self.dossier, self.build, self.arena = station, dossier, dossier.build, station.arena
+        spec, timeout = station.spec, station.settings.timeout
+        reference = max(case.reference_seconds for case in spec.cases)
+        slow = 100 * reference + HANG_SECONDS / 2 if champion_us is None else 30 * champion_us / 1e6
+        usual = HANG_SECONDS + slow + LIBRARY_SECONDS * bool(spec.allowed_ops)
+        # After this long, one run counts as hung. Far behind a champion, a kernel is not worth waiting for.
+        self.seconds = timeout if timeout and champion_us is None else min(usual, timeout or math.inf)
+
+    def complete_plans(self) -> None:
+        if not self.build.recording.complete:
+            self.rehearse()
+
+    def _planned(self) -> list[Case]:
+        self.complete_plans()
+        return [case for case in self.station.spec.cases if case.index in self.build.recording.plans]
+
+    def check(self, large_draws: int = 2, *, raced_next: bool = False) -> None:
+        """Replays the small cases on every draw, and the large ones unless their race is about to check them."""
+        cases, bench = self._planned(), self.station.bench()
+        with bench.at_risk() as worker:
+            run = functools.partial(worker.call, "run", place=bench.put("challenger", self.build), seconds=self.seconds)
+            found = [
+                self.arena.verify(case, draws_for(ALL_DRAWS if case.small else large_draws, case, self.build), run)
+                for case in cases
+                if case.small or not raced_next
+            ]
+        self.dossier.note("every case on the GPU", worst(found))
+
+    def audit(self) -> None:
+        """All that a candidate must pass before it may lead."""
+        self.rehearse()
+        self.check(ALL_DRAWS)
+        self.stress()
+        self.sanitize()
+
+    def rehearse(self) -> None:
+        """Runs the candidate's own Python on the GPU, takes its wall times, and takes its plans from that."""
+        if self.dossier.walls is not None:
+            return
+        spec, walls = self.station.spec, {}
+
+        def time_calls(case: Case) -> None:
+            if case.weight:
+                walls[case.index] = self.wall_us(worker, case)
+
+        with self.build.on_gpu(self.arena, self.seconds) as worker:
+            _, accuracy = self.build.rehearse(worker, self.arena, spec.cases, ALL_DRAWS, time_calls)
+            self.build.adopt(worker.call("recording", Recording), spec)
+        self.dossier.walls = walls
+        self.dossier.note("its own Python on the GPU", accuracy)
+
+    def wall_us(self, worker: Worker, case: Case, *, graded: bool = True, **which: Any) -> float:
+        calls, trials = repeats(case, WALL_SECONDS, 3, WALL_CALLS), self.arena.stage(case, 1)
+        started = time.perf_counter()
+        claimed = worker.call("wall", float, case=case.index, trials=trials, calls=calls, **which)
+        seen = (time.perf_counter() - started - CLOCK_SLACK) * calls / (calls + 2)  # by a clock out of its reach
+        if graded:
+            self.arena.grade(case, trials)
+        return max(seen, claimed) / calls * 1e6
+
+    def stress(self) -> None:
+        bench = self.station.bench()
+        for case in self.station.spec.timed:
+            runs = repeats(case, STRESS_SECONDS, STRESS_RUNS // 4, STRESS_RUNS)
+            try:
+                with bench.at_risk() as worker:
+                    how = {"place": bench.put("challenger", self.build), "runs": runs, "seconds": self.seconds}
+                    self.arena.verify(case, 1, functools.partial(worker.call, "repeat", None, **how))
+            except Rejected as error:
+                if error.verdict is not Verdict.WRONG:
+                    raise
+                reason = f"on the same inputs it is right in some of {runs} runs and wrong in others: {error.reason}"
+                raise Rejected(Verdict.RACE, reason, error.accuracy) from None
+        self.dossier.note("repeated full-size runs")
+
+    def sanitize(self) -> None:
+        small = [case for case in self._planned() if case.small]
+        if not (small and (bench := self.station.await_sanitizer())):
+            return
+        with bench.at_risk() as worker:
+            place = bench.put("challenger", self.build)
+            for case in small:
+                trials, failure = self.arena.stage(case, 1), ""
+                try:
+                    worker.call("run", case=case.index, trials=trials, place=place, seconds=30 * self.seconds)
+                except Rejected as error:
+                    failure = error.reason
+                report = [line.strip("= ") for line in worker.printed.splitlines() if line.startswith("=====")]
+                if failure or any(line.startswith("Invalid") for line in report):
+                    said = "; ".join(filter(None, report[:6])) or failure
+                    raise Rejected(Verdict.CRASH, f"compute-sanitizer: {said}")
+        self.dossier.note("compute-sanitizer")
