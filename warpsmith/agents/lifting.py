@@ -2,12 +2,15 @@
 
 import ast
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from typing import TypeGuard
 
-from warpsmith.agents import knobs, text
+from warpsmith.agents import knobs, pinning, text
+from warpsmith.agents.knobs import Value, spell
 from warpsmith.problems.files import language
+from warpsmith.records import AutotunedConfigs
 
+LINE = 120
 BLOCK_SIZE = re.compile(r"BLOCK|TILE|CHUNK|GROUP|^B[A-Z]$")
 OPTIONS = {"num_warps": (4, [1, 2, 4, 8, 16]), "num_stages": (3, [1, 2, 3, 4, 5])}  # the default, and choices
 
@@ -40,31 +43,78 @@ class Lifter:
         self.edits: dict[ast.AST, text.Splice] = {}
         self.additions: list[text.Splice] = []
         self.definitions: list[str] = []
+        self.pins = False
 
-    def define(self, wanted: str, value: int, choices: list[int]) -> str:
+    def define(self, wanted: str, value: Value, choices: Sequence[Value]) -> str:
         name = next(n for n in (wanted, *(f"{wanted}_{i}" for i in range(2, 999))) if n not in self.taken)
         self.taken.add(name)
-        self.definitions.append(f"{name} = {value}  # tune: {', '.join(map(str, choices))}\n")
+        self.definitions.append(f"{name} = {spell(value)}  # tune: {', '.join(map(spell, choices))}\n")
         return name
 
-    def pin(self, autotuned: Mapping[str, int]) -> None:
-        """Leaves each autotuner one config, so its hooks still run but nothing is tuned at load."""
-        for name, count in autotuned.items():
-            call = decorator(self.kernels[name], "autotune") if name in self.kernels else None
-            if isinstance(call, ast.Call):
-                for configs in [*call.args[:1], *(word.value for word in call.keywords if word.arg == "configs")]:
-                    knob = self.define(f"{name.strip('_').upper()}_CONFIG", 0, list(range(count)))
-                    self.additions += [
-                        text.insert((configs.lineno, configs.col_offset), "[("),
-                        text.insert(text.end_of(configs), f")[{knob}]]"),
-                    ]
+    def _autotuner(self, name: str) -> tuple[ast.expr, bool] | None:
+        """The expression that makes a kernel's autotuner, and whether that is a decorator."""
+        if name in self.kernels and (found := decorator(self.kernels[name], "autotune")):
+            return None if decorator(self.kernels[name], "pinned") else (found, True)
+        for node in ast.walk(self.tree):
+            match node:
+                case ast.Call(ast.Call(callee), [kernel]) if ast.unparse(callee).endswith("autotune"):
+                    if re.search(rf"\b{re.escape(name)}\b", ast.unparse(kernel)) and "pinned(" not in self.source:
+                        return node, False
+        return None
+
+    def pin(self, name: str, configs: Sequence[pinning.Config], prefix: str) -> None:
+        """The knobs start at the first config."""
+        if not (configs and (found := self._autotuner(name))):
+            return
+        (node, decorates), best, spaces = found, configs[0], pinning.parameters(configs)
+        for option, (_, choices) in OPTIONS.items():
+            fixed = all(config.get(option) == best.get(option, 0) for config in configs)
+            if (fixed and language(self.source) == "triton") or (option == "num_warps" and fixed and not spaces):
+                spaces[option] = sorted({*choices, best[option]}, key=pinning.order)
+        values = [
+            f"{parameter}={self.define(prefix + parameter.upper(), best[parameter], choices)}"
+            for parameter, choices in spaces.items()
+            if parameter.isidentifier()
+        ]
+        indent = " " * (node.col_offset - 1) if decorates else ""
+        call = f"pinned({', '.join(values)})"
+        if len(indent + call) >= LINE:
+            call = "pinned(\n" + "".join(f"{indent}    {value},\n" for value in values) + f"{indent})"
+        self.additions.append(
+            text.insert((node.lineno, node.col_offset), f"{call}\n{indent}@" if decorates else f"{call}(")
+        )
+        self.additions += [] if decorates else [text.insert(text.end_of(node), ")")]
+        self.pins = all(host.name != "pinned" for host in self.hosts)
+
+    def lift_lone_config(self, kernel: ast.FunctionDef) -> None:
+        """An autotuner with one config never tunes, so its literals are as good as a launch's."""
+        parts: list[ast.AST] = [*filter(None, [decorator(kernel, "autotune")])]
+        for part in parts:  # and whatever it names
+            for name in {node.id for node in ast.walk(part) if isinstance(node, ast.Name)}:
+                named = [*assignments(name, iter(self.tree.body)), *(host for host in self.hosts if host.name == name)]
+                parts += [found for found in named if found not in parts]
+        nodes = (node for part in parts for node in ast.walk(part))
+        match [node for node in nodes if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("Config")]:
+            case [ast.Call(_, [ast.Dict(keys, values), *_], keywords)]:
+                pairs = [
+                    (key.value, value) for key, value in zip(keys, values, strict=True) if isinstance(key, ast.Constant)
+                ]
+                for parameter, node in [*pairs, *((word.arg, word.value) for word in keywords)]:
+                    if (
+                        node not in self.edits
+                        and is_integer(node)
+                        and (choices := choices_for(str(parameter), value := ast.literal_eval(node)))
+                    ):
+                        self.edits[node] = text.replace(node, self.define(str(parameter).upper(), value, choices))
 
     def launches(self) -> Iterator[tuple[ast.FunctionDef, ast.Call, ast.expr, ast.FunctionDef]]:
         for host in self.hosts:
             for node in ast.walk(host):
                 match node:
-                    case ast.Call(ast.Subscript(ast.Name(name), grid)) if name in self.kernels:
-                        if not decorator(self.kernels[name], "autotune"):
+                    case ast.Call(
+                        ast.Subscript(ast.Name(name), grid) | ast.Attribute(ast.Name(name) as grid, "warmup")
+                    ) if name in self.kernels:
+                        if not (decorator(self.kernels[name], "autotune") or self._autotuner(name)):
                             yield host, node, grid, self.kernels[name]
 
     def lift(self, host: ast.FunctionDef, call: ast.Call, grid: ast.expr, kernel: ast.FunctionDef) -> None:
@@ -90,6 +140,15 @@ class Lifter:
                 name = (tied.get(value) if twins else None) or self.define(parameter.upper(), value, choices)
                 tied |= {value: name} if twins else {}
                 self.edits |= {node: text.replace(node, name) for node in (literal, *twins)}
+        if (
+            (warps := given.get("num_warps"))
+            and not binding(warps, host, self.tree)
+            and language(self.source) == "triton"
+        ):
+            # Its rule for the warps may suit each shape, so it is scaled and not replaced.
+            scale = self.define("WARPS_SCALE", 1, [0.25, 0.5, 1, 2, 4])
+            rule = ast.unparse(ast.BinOp(warps, ast.Mult(), ast.Name(scale)))
+            self.edits[warps] = text.replace(warps, f"min(32, max(1, int({rule})))")
         loops = any(isinstance(node, ast.For) for node in ast.walk(kernel))
         for option in [] if "**" in given or language(self.source) != "triton" else OPTIONS:
             if option not in given and (option == "num_warps" or loops) and (call.args or call.keywords):
@@ -103,7 +162,7 @@ class Lifter:
         first = next(code)
         imports = [node for node in self.tree.body if node.lineno < first.lineno]
         line = text.end_of(imports[-1])[0] + 1 if imports else 1
-        block = text.insert((line, 0), "\n" + "".join(self.definitions))
+        block = text.insert((line, 0), "\n" + "".join(self.definitions) + f"\n\n{pinning.PINNED}" * self.pins)
         return text.splice(self.source, [block, *self.edits.values(), *self.additions])
 
 
@@ -148,12 +207,16 @@ def expansions(grid: ast.expr, host: ast.FunctionDef) -> list[ast.expr]:
     return found
 
 
-def tunable(source: str, autotuned: Mapping[str, int]) -> str:
+def tunable(source: str, autotuned: AutotunedConfigs) -> str:
     """The source with knobs. Unless a config was pinned, it does just what the original does."""
     lifter = Lifter(source)
-    lifter.pin(autotuned)
-    for launch in [] if knobs.find(source) else lifter.launches():
-        lifter.lift(*launch)
+    for name, configs in autotuned.items():
+        lifter.pin(name, configs, f"{name.strip('_').upper()}_" if len(autotuned) > 1 else "")
+    if not knobs.find(source):
+        for launch in lifter.launches():
+            lifter.lift(*launch)
+        for name in [name for name in lifter.kernels if name not in autotuned]:
+            lifter.lift_lone_config(lifter.kernels[name])
     lifted = lifter.result()
     try:
         ast.parse(lifted)

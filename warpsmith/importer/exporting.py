@@ -35,7 +35,7 @@ class ModelNew(torch.nn.Module):
 """
 
 
-def model_new(kernel: str, problem: Path) -> str:
+def with_model_new(kernel: str, problem: Path) -> str:
     model = Bundle(problem, vet_model(problem))
     given = {"kernel": kernel, "model": model.write(["Model"]), "weights": read_source(PYTORCH / "weights.py")}
     evaluating = any(ast.unparse(statement) == "EVAL = True" for statement in model.main.makers.get("EVAL", [])[-1:])

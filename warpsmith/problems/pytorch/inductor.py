@@ -72,6 +72,7 @@ def install(properties: Callable[..., Any]) -> None:
         (CudaInterface, "get_device_properties", staticmethod(properties)),
         (CudaInterface.Worker, "get_device_properties", staticmethod(properties)),
         (CudaInterface.Worker, "current_device", staticmethod(lambda: 0)),
+        (CudaInterface, "is_bf16_supported", staticmethod(lambda *_, **__: True)),
         (SymNode, "sym_max", _larger),
         (scheduler, "has_triton", lambda: True),
         (torch.utils._triton, "triton_hash_with_backend", lambda: ""),

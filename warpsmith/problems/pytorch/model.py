@@ -45,6 +45,7 @@ class Survey(TorchDispatchMode):
         self.ops: list[str] = []
         self.shapes: list[torch.Size] = []
         self.convolved: list[torch.Size] = []
+        self.random = False
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -55,6 +56,7 @@ class Survey(TorchDispatchMode):
         if not func.is_view and func._opname not in ONLY_MOVE:
             self.ops.append(func._opname)
             self.shapes += [leaf.shape for leaf in tree_leaves(result) if isinstance(leaf, Tensor)]
+            self.random |= torch.Tag.nondeterministic_seeded in func.tags and "attention" not in func._opname
             if func._opname == "convolution":
                 self.convolved.append(result.shape)
             if func._opname == "native_group_norm":

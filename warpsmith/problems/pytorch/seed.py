@@ -1,6 +1,7 @@
 """Makes a seed that serves a model's timed cases and small checks alike."""
 
 import contextlib
+import re
 from pathlib import Path
 
 from torch import Tensor
@@ -72,6 +73,20 @@ def draft(model: ModelFile, vendor: bool | None) -> Draft:
         raise InputError(f"{model.path}: get_inputs() must return a list with a tensor in it")
     if sum(isinstance(leaf, Tensor) for leaf in tree_leaves(arguments)) > sum(isinstance(a, Tensor) for a in arguments):
         raise InputError(f"{model.path}: get_inputs() must return its tensors in one flat list")
+    with blame(model.path, "running the model"):
+        try:
+            if model.full.survey.random:
+                raise InputError(f"{model.path}: the model draws random numbers, so no kernel can match it; try --eval")
+        except (NotImplementedError, RuntimeError) as error:
+            if isinstance(error, NotImplementedError) or re.search(r"meta (tensor|device)", str(error), re.IGNORECASE):
+                raise InputError(
+                    f"{model.path}: a shape or a branch in it depends on the values of its inputs"
+                ) from None
+            if "expected device meta" in str(error):
+                raise RuntimeError("it makes a tensor on the CPU; pass device=").with_traceback(
+                    error.__traceback__
+                ) from None
+            raise
     with blame(model.path, "compiling the model"):
         attempt, output = _compile(model)
         if missed := [case for case in [*model.cases, *model.options.get("CHECKS", [])] if case not in attempt.served]:

@@ -1,0 +1,148 @@
+import textwrap
+
+import pytest
+
+from warpsmith.errors import InputError
+from warpsmith.importer.kernels import standalone
+
+
+@pytest.fixture
+def bundled(tmp_path):
+    """Writes the files, and gives the bundle of the first one and its `run`."""
+
+    def bundle(files, entry="run"):
+        for name, source in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(textwrap.dedent(source).lstrip())
+        path = tmp_path / next(iter(files))
+        source, names = standalone(path.read_text(), path, entry), {"__name__": "kernel"}
+        exec(source, names)
+        return source, names["run"]
+
+    return bundle
+
+
+def test_a_file_that_runs_alone_is_left_as_it_is(bundled):
+    text = "UNUSED = 1\n\n\ndef run(x):\n    return x\n\n\nif __name__ == '__main__':\n    print(run(1))\n"
+    assert bundled({"kernel.py": text})[0] == text
+
+
+HELPER = """
+    # Copyright Someone
+    import math
+
+    SCALE = 3  # tune: 2, 3
+
+    # Says why.
+    def scaled(x):
+        return math.floor(x * SCALE)
+
+    def unused():
+        raise SystemExit
+"""
+
+
+@pytest.mark.parametrize(
+    ("imports", "call"),
+    [
+        ("from helper import scaled", "scaled"),
+        ("from helper import scaled as other", "other"),
+        ("from .helper import scaled", "scaled"),
+        ("from helper import *", "scaled"),
+        ("import helper", "helper.scaled"),
+        ("import helper as h, os", "h.scaled"),
+        ("from . import helper", "helper.scaled"),
+        ("try:\n    from helper import scaled\nexcept ImportError:\n    raise", "scaled"),
+    ],
+)
+def test_every_way_to_import_a_helper(bundled, imports, call):
+    source, run = bundled({"kernel.py": f"{imports}\ndef run(x):\n    return {call}(x)\n", "helper.py": HELPER})
+    assert run(2.5) == 7
+    assert "SCALE = 3  # tune: 2, 3\n" in source
+    assert "# Says why.\ndef scaled" in source
+    assert "# Copyright Someone" in source
+    assert "unused" not in source
+
+
+def test_an_import_within_a_function(bundled):
+    kernel = "def run(x):\n    from helper import scaled as s\n    import os\n    return s(x), os.sep\n"
+    assert bundled({"kernel.py": kernel, "helper.py": HELPER})[1](2) == (6, "/")
+
+
+def test_names_that_clash_are_kept_apart(bundled):
+    kernel = """
+        import helper, second
+        from operator import neg as math
+        SCALE = 10
+        def run(x):
+            scaled = helper.scaled(x)
+            return scaled, math(SCALE), second.max(x), max(x, 100), [SCALE for SCALE in (5,)]
+    """
+    second = "SCALE = 0\ndef max(x):\n    global SCALE\n    SCALE += x\n    return SCALE\n"
+    _, run = bundled({"kernel.py": kernel, "helper.py": HELPER, "second.py": second})
+    assert run(2) == (6, -10, 2, 100, [5])
+    assert run(2)[2] == 4
+
+
+def test_a_file_within_a_package(bundled):
+    source, run = bundled(
+        {
+            "pack/ops/kernel.py": """
+                import pack.ops.deep
+                from pack import double
+                class Op:
+                    apply = staticmethod(lambda x: double(x) + pack.ops.deep.ONE)
+            """,
+            "pack/__init__.py": "from pack.util import double\nimport not_installed\n",
+            "pack/util.py": "from .ops.deep import ONE\ndef double(x):\n    return 2 * x * ONE\n",
+            "pack/ops/deep.py": "ONE = 1; TWO = 2\n",
+        },
+        entry="Op.apply",
+    )
+    assert run(4) == 9
+    assert source.count("ONE = 1") == 1
+
+
+def test_a_tutorial_loses_its_tests_and_keeps_its_setup(bundled, monkeypatch):
+    monkeypatch.setenv("A_FLAG", "0")
+    tutorial = """
+        import os
+        import matplotlib_is_absent
+        os.environ["A_FLAG"] = "1"
+        configs, table = [], {}
+        for n in (1, 2):
+            configs.append(n)
+        def fill():
+            table["k"] = 10
+        fill()
+        def add(x):
+            return x + sum(configs) + table["k"] + int(os.environ["A_FLAG"])
+        x = add(1 / 0)
+        print(x)
+        matplotlib_is_absent.benchmark.run()
+    """
+    source, run = bundled({"01-add.py": tutorial}, entry="add")
+    assert run(100) == 114
+    assert "print" not in source
+
+
+def test_an_entry_beside_another_run(bundled):
+    _, run = bundled({"kernel.py": "def run(x):\n    return x + 1\ndef twice(x):\n    return run(run(x))\n"}, "twice")
+    assert run(0) == 2
+
+
+@pytest.mark.parametrize(
+    ("kernel", "entry", "cause"),
+    [
+        ("from helper import absent\nrun = absent\n", "run", "helper.py defines no `absent`"),
+        ("from .gone import f\nrun = f\n", "run", "line 1: `from .gone import f` finds no such file"),
+        ("import helper\ndef run():\n    return vars(helper)\n", "run", "line 3: a helper module is used as a value"),
+        ("from broken import f\nrun = f\n", "run", "broken.py, line 1: syntax error"),
+        ("def f(): pass\n", "g", "defines no function `g`"),
+        ("def f(): pass\n", "f()", "the entry must be a name"),
+    ],
+)
+def test_faults_are_named(bundled, kernel, entry, cause):
+    with pytest.raises(InputError) as error:
+        bundled({"kernel.py": kernel, "helper.py": HELPER, "broken.py": "def ("}, entry)
+    assert cause in str(error.value)

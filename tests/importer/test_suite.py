@@ -1,0 +1,84 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+import warpsmith
+from warpsmith.errors import InputError
+from warpsmith.importer.suite import Outcome, draw, problem_files, summarise
+from warpsmith.records import Ratio
+
+MODEL = "size = 1 << 20\nModel = lambda x: {}\ndef get_inputs():\n    return [torch.rand(size)]\n"
+
+
+def test_a_sample_is_seeded_and_grows_by_adding(write, tmp_path):
+    for number in range(1, 13):
+        write(MODEL.format("x"), f"{number}_op.py")
+    write("get_inputs = 1", "helper.py")
+    paths = problem_files(tmp_path)
+    assert [path.name for path in paths] == [f"{number}_op.py" for number in range(1, 13)]
+    assert [path.stem for path in draw(paths, 3, seed=0)] == ["4_op", "6_op", "8_op"]
+    assert set(draw(paths, 3, seed=1)) < set(draw(paths, 5, seed=1))
+    with pytest.raises(InputError, match="a sample of 13 from 12"):
+        draw(paths, 13, seed=0)
+
+
+def test_failures_count_against_fast_p_and_not_in_the_mean():
+    outcomes = [Outcome(name="failed")] + [
+        Outcome(name="", correct=True, speedups={"eager": Ratio(value=value, error=0.01)})
+        for value in (0.25, 1.01, 4 / 1.01)
+    ]
+    [(name, summary)] = summarise(outcomes).items()
+    assert (name, summary.measured, summary.surely_faster) == ("eager", 3, 0.25)
+    assert [summary.fast[p] for p in (0.0, 1.0, 2.0)] == [0.75, 0.5, 0.25]
+    assert summary.geometric_mean == pytest.approx(1.0)
+
+
+def test_a_suite_outlives_a_failure_and_resumes(write, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    write(MODEL.format("x.no_such_method()"), "level/1_broken.py")
+    write(MODEL.format("x.sigmoid() * x"), "level/2_swish.py")
+    how = {"archive": tmp_path / "a.db", "candidates": 1, "agents": ["tuner"], "precision": "fp16"}
+    report = warpsmith.suite(tmp_path / "level", **how)
+    assert [(outcome.name, outcome.correct) for outcome in report.outcomes] == [("1_broken", False), ("2_swish", True)]
+    assert "no_such_method" in report.outcomes[0].cause
+    assert report.baselines == {}
+    assert "torch.float16" in (tmp_path / "a.db.suite/2_swish/seed.py").read_text()
+    assert warpsmith.suite(tmp_path / "level", **how) == report
+    assert len(warpsmith.leaderboard("2_swish", archive=how["archive"])) == 2
+
+    warpsmith.export(report.outcomes[1].candidate, tmp_path / "out.py", model_new=True, archive=how["archive"])
+    assert "class ModelNew(torch.nn.Module):" in (tmp_path / "out.py").read_text()
+
+
+def command(*words):
+    return subprocess.run([sys.executable, "-m", "warpsmith", *map(str, words)], capture_output=True, text=True)
+
+
+def test_new_overwrites_only_when_asked(tmp_path):
+    words = ["new", tmp_path / "spmv", "--expr", "y(i) = A(i,j) * x(j)", "--format", "A=csr", "--json"]
+    seed = tmp_path / "spmv/seed.py"
+    assert json.loads(command(*words).stdout)["seed"] == str(seed)
+    seed.write_text("mine")
+    refused = command(*words)
+    assert (refused.returncode, seed.read_text()) == (2, "mine")
+    assert "exists; pass --force" in refused.stderr
+    assert command(*words, "--force").returncode == 0
+    assert "def run(" in seed.read_text()
+
+
+@pytest.mark.parametrize(
+    ("how", "cause"),
+    [
+        ({}, "either a model"),
+        ({"model": "a.py", "expr": "a = b"}, "either a model"),
+        ({"model": "absent.py"}, "cannot read absent.py"),
+        ({"model": "a.py", "formats": {"A": "csr"}}, "go with an expression"),
+        ({"expr": "a = b", "precision": "int4"}, "unknown precision 'int4'"),
+    ],
+)
+def test_new_names_bad_usage_and_writes_nothing(tmp_path, how, cause):
+    with pytest.raises(InputError, match=cause):
+        warpsmith.new(tmp_path / "out", **how)
+    assert not (tmp_path / "out").exists()
