@@ -111,6 +111,11 @@ def test_a_size_that_is_also_a_number_in_the_model_stays_as_it_is(made):
     assert max(case["rows"] for case in declared["CHECKS"]) < 64
 
 
+def test_a_window_that_inductor_would_leave_to_pytorch_gets_a_kernel(made):
+    _, declared, _ = made("Model = nn.AvgPool3d(3, 2, 1)\ndef get_inputs():\n    return [torch.rand(2, 3, 64, 64, 64)]")
+    assert declared["ALLOWED_OPS"] == []
+
+
 def test_an_input_that_is_changed_in_place(made):
     made("Model = lambda x, y: x.mul_(2) + y\ndef get_inputs():\n    return [torch.rand(1 << 20) for _ in 'xy']")
 

@@ -5,59 +5,21 @@ Statements keep their comments and layout. The helpers' names become the file's 
 
 import ast
 import builtins
-import functools
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from warpsmith.agents import text
 from warpsmith.errors import InputError
 from warpsmith.importer import scopes
-from warpsmith.problems.files import parse, read_source
+from warpsmith.importer.modules import Import, Module, excerpt, preface, setup_of, title
+from warpsmith.problems.files import read_source
 
 INSTALLED = {"torch", "triton", "tlx", "numpy", "warpsmith", *sys.stdlib_module_names}
-# Calls that bind no name, yet change how kernels run.
-SETS_UP = re.compile(r"set_allocator|os\.environ|os\.putenv|triton\.knobs")
-Import = ast.Import | ast.ImportFrom
-
-
-@dataclass(eq=False)
-class Module:
-    path: Path
-    source: str
-    tree: ast.Module = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.tree = parse(self.source, str(self.path))
-
-    @functools.cached_property
-    def imports(self) -> list[tuple[Import, ast.alias]]:
-        return [(node, alias) for node in ast.walk(self.tree) if isinstance(node, Import) for alias in node.names]
-
-    @functools.cached_property
-    def makers(self) -> dict[str, list[ast.stmt]]:
-        """For each global, the statements that bind or change it, themselves or through a function they call."""
-        functions = {node.name: node for node in self.tree.body if isinstance(node, ast.FunctionDef)}
-        found: dict[str, list[ast.stmt]] = {}
-        for statement in filter(lambda statement: not is_main_guard(statement), self.tree.body):
-            nodes = list(scopes.within_scope(statement))
-            names = {*scopes.bound(iter(nodes)), *scopes.changed(iter(nodes))}
-            for callee in (ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call)):
-                if (function := functions.get(callee)) and isinstance(statement, ast.Expr):
-                    shared = {name.id for name, _ in scopes.global_names(function)}
-                    names |= scopes.declared_global(function) | (shared & set(scopes.changed(ast.walk(function))))
-            for name in names:
-                found.setdefault(name, []).append(statement)
-        return found
 
 
 Symbol = tuple[Module, str]
-
-
-def is_main_guard(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.If) and ast.unparse(statement.test) == "__name__ == '__main__'"
 
 
 def single_import(node: Import, alias: ast.alias) -> str:
@@ -219,7 +181,7 @@ class Bundle:
         yield module
 
     def write(self, entries: Iterable[str]) -> str:
-        aliases = {}
+        aliases: dict[str, Symbol] = {}
         for entry in entries:
             if not isinstance(found := self.resolve(self.main, entry), tuple):
                 raise InputError(f"{self.main.path} defines no function `{entry}`")
@@ -250,64 +212,3 @@ def binds(statement: ast.stmt, name: str) -> bool:
 
 def as_name(alias: ast.alias, name: str) -> ast.alias:
     return alias if name == scopes.bound_name(alias) else ast.alias(alias.name, name)
-
-
-def setup_of(module: Module) -> Iterator[ast.stmt]:
-    functions = {node.name: node for node in module.tree.body if isinstance(node, ast.FunctionDef)}
-    for statement in module.tree.body:
-        match statement:
-            case ast.ImportFrom("__future__") | ast.ImportFrom(names=[ast.alias("*")]):
-                yield statement
-            case ast.Expr(ast.Call(ast.Name(name), [])) if name in functions:
-                only_sets_up = all(
-                    isinstance(s, ast.FunctionDef) or len(ast.unparse(s)) < 200 for s in functions[name].body
-                )
-                if only_sets_up and len(functions[name].body) <= 3 and SETS_UP.search(ast.unparse(functions[name])):
-                    yield statement
-            case ast.Expr(ast.Call(target)) | ast.Assign([target]) if SETS_UP.search(ast.unparse(target)):
-                yield statement
-            case ast.If() | ast.Try() | ast.Import() if not is_main_guard(statement):
-                # `import a.b` may be all that makes `a.b` reachable.
-                if any(
-                    isinstance(n, ast.Import) and "." in n.names[0].name and not n.names[0].asname
-                    for n in scopes.within_scope(statement)
-                ):
-                    yield statement
-
-
-def excerpt(module: Module, statement: ast.stmt, edits: Iterable[text.Splice]) -> str:
-    """A statement with the comments and the blank lines above it, and the comment after it."""
-    lines, body = module.source.encode().splitlines(keepends=True), module.tree.body
-    at = body.index(statement)
-    first, (last, end) = (
-        min(n.lineno for n in [statement, *getattr(statement, "decorator_list", [])]),
-        text.end_of(statement),
-    )
-    floor = text.end_of(body[at - 1])[0] if at else first - 1
-    start = first
-    while start - 1 > floor and lines[start - 2].lstrip().startswith(b"#"):
-        start -= 1
-    spaced = isinstance(statement, ast.FunctionDef | ast.ClassDef) or (start > 1 and not lines[start - 2].strip())
-    shares_line = at + 1 < len(body) and body[at + 1].lineno == last
-    cuts = [
-        text.Splice((1, 0), (start, statement.col_offset), ""),
-        text.Splice((last, end if shares_line else len(lines[last - 1])), (len(lines), len(lines[-1])), ""),
-    ]
-    gap = "\n\n" if isinstance(statement, ast.FunctionDef | ast.ClassDef) else "\n" * spaced
-    return gap + text.splice(module.source, [cuts[0], *edits, cuts[1]]).rstrip() + "\n"
-
-
-def preface(module: Module) -> str:
-    """The comments and the docstring on top, which may hold a licence."""
-    if not module.tree.body:
-        return ""
-    first, lines = module.tree.body[0], module.source.splitlines()
-    start = min(node.lineno for node in [first, *getattr(first, "decorator_list", [])])
-    return "\n".join(lines[: text.end_of(first)[0] if ast.get_docstring(module.tree) else start - 1]).strip()
-
-
-def title(module: Module, main: Module, several: bool) -> str:
-    if module is main:
-        return "# ---- The main file ----\n\n" if several else ""
-    notices = [line for line in preface(module).splitlines() if re.search(r"(?i)copyright|licen[sc]e", line)]
-    return "".join([f"# ---- From {module.path.name} ----\n", *(f"# {line.lstrip('# ')}\n" for line in notices), "\n"])

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from warpsmith.errors import InputError
 from warpsmith.importer import scopes
-from warpsmith.importer.bundling import Bundle, is_main_guard
+from warpsmith.importer.bundling import Bundle
+from warpsmith.importer.modules import is_main_guard
 from warpsmith.problems.files import imported_modules, parse, read_source, top_level_names, vet_kernel
 
 ONLY_FOR_DEMOS = {"pytest", "matplotlib", "pandas", "tabulate"}

@@ -11,7 +11,8 @@ from warpsmith import targets
 from warpsmith.errors import InputError
 from warpsmith.evaluators.messages import Birth
 from warpsmith.evaluators.processes import Nursery, Worker
-from warpsmith.importer.bundling import Bundle, is_main_guard
+from warpsmith.importer.bundling import Bundle
+from warpsmith.importer.modules import is_main_guard
 from warpsmith.problems import pytorch
 from warpsmith.problems.definition import is_model
 from warpsmith.problems.files import parse, read_source, top_level_names

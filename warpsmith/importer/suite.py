@@ -151,6 +151,8 @@ class Suite:
             raise KeyboardInterrupt
         best = progress.best or progress.seed
         assert best
+        if best.result.verdict == "correct" and not best.result.resources:
+            return Outcome(name=name, cause="PyTorch does all the work of the best candidate", candidate=best.id)
         correct = best.result.verdict == "correct"
         return Outcome(
             name=name,

@@ -27,9 +27,9 @@ def _shrink(case: Parameters, elements: Count, limit: int) -> Parameters:
     return small
 
 
-def _as_far_as_valid(start: Parameters, wishes: list[Parameters], elements: Count) -> Parameters:
+def _as_far_as_valid(start: Parameters, wishes: list[Parameters], elements: Count, most: float) -> Parameters:
     for wish in wishes:
-        if math.isfinite(elements(start | wish)):
+        if elements(start | wish) < most:
             start = start | wish
     return start
 
@@ -49,7 +49,7 @@ def derive(case: Parameters, elements: Count, limit: int) -> Iterator[Parameters
     seen = [case]
     for changes in ([], [ragged], [odd, unequal]):
         wishes = [wish for change in changes for wish in (change, *({name: change[name]} for name in change))]
-        parameters = _as_far_as_valid(small, wishes, elements)
+        parameters = _as_far_as_valid(small, wishes, elements, 2 * max(limit, elements(small)))
         if parameters not in seen and math.isfinite(elements(parameters)):
             seen.append(parameters)
             yield parameters

@@ -104,6 +104,7 @@ def _move_to_gpu(module: torch.fx.GraphModule) -> list[Tensor]:
         if node.target is torch.ops.aten.lift_fresh_copy.default:
             node.target = torch.ops.aten.clone.default
     graph.eliminate_dead_code()
+    module._buffers.clear()  # or they would be passed as arguments too
     for node in [node for node in graph.nodes if node.op == "placeholder"]:
         next(other for other in graph.nodes if other.op != "placeholder").prepend(node)
     module.recompile()

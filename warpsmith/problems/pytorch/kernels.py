@@ -1,6 +1,7 @@
 """Turns one of Inductor's kernels into plain Triton, with knobs where Inductor has heuristics."""
 
 import ast
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -74,11 +75,12 @@ class Launch:
         if not self.reduces:
             sides = {1: 1024, 2: 32, 3: 8}[len(self.blocks)]
             return {block: min(sides, power_of_two(self._count(block))) for block in self.blocks}, 4
-        rows, length = self._count("XBLOCK"), power_of_two(self._count("R0_BLOCK"))
+        rows = math.prod(self._count(f"{name[0].upper()}BLOCK") for name in self.counts if name != "r0_numel")
+        length = power_of_two(self._count("R0_BLOCK"))
         columns = length if self.whole else min(length, 2048 if self.contiguous else 64)
         height = max(1, min(2048 // columns, max(power_of_two(rows // ENOUGH_PROGRAMS), 1 if self.contiguous else 16)))
-        height = min(height, power_of_two(rows)) if "XBLOCK" in self.blocks else 1
-        start = {"XBLOCK": height, "R0_BLOCK": columns}
+        height = min(height, power_of_two(self._count("XBLOCK"))) if "XBLOCK" in self.blocks else 1
+        start = {"XBLOCK": height, "YBLOCK": 1, "ZBLOCK": 1, "R0_BLOCK": columns}
         return {block: start[block] for block in self.blocks}, min(16, max(2, height * columns // 256))
 
     def _knobs(self, prefix: str) -> dict[str, tuple[str, str]]:

@@ -28,7 +28,7 @@ VENDOR_OPS = ["addmm", "baddbmm", "bmm", "convolution", "mm", "mv"]
 ONLY_MOVE = {"clone", "_unsafe_view"}
 RESERVED = {"torch", "triton", "tl", "math", "run", "grid", "checked", "min", "max", "inputs", "weights", *VENDOR_OPS}
 CHECK_ELEMENTS = 1 << 14
-MOST_CHECK_ELEMENTS = 1 << 21
+MOST_CHECK_ELEMENTS, MOST_SIMULATED_ELEMENTS = 1 << 22, 1 << 17  # in all, and in one tensor that is no weight
 
 
 class Function(torch.nn.Module):
@@ -78,13 +78,16 @@ class Instance:
         return [*self.inputs, *self.weights.values()]
 
     def __call__(self, *arguments: Any) -> Any:
+        if not self.weights:
+            return self.module(*arguments)
         count = len(self.inputs)
         weights = dict(zip(self.weights, arguments[count:], strict=True))
         return torch.func.functional_call(self.module, weights, arguments[:count])
 
     @functools.cached_property
     def survey(self) -> Survey:
-        with torch.no_grad(), Survey() as survey:
+        survey = Survey()
+        with torch.no_grad(), survey:
             self(*self.arguments)
         return survey
 
@@ -176,7 +179,13 @@ class ModelFile:
         case = self.cases[0]
         free = {name: value for name, value in case.items() if name not in fixed}
         found = shrinking.derive(free, lambda sizes: self._elements(case | sizes), CHECK_ELEMENTS)
-        return [case | sizes for sizes in found if self._elements(case | sizes) <= MOST_CHECK_ELEMENTS]
+        return [check for check in (case | sizes for sizes in found) if self._is_small(check)]
+
+    def _is_small(self, case: Parameters) -> bool:
+        instance = self.outline(case)
+        shapes = [*shapes_of(instance.inputs), *(instance.survey.shapes if self.surveyed else [])]
+        largest = max(map(math.prod, shapes), default=0)
+        return largest <= MOST_SIMULATED_ELEMENTS and self._elements(case) <= MOST_CHECK_ELEMENTS
 
     @property
     def only_vendor_ops(self) -> bool:

@@ -99,6 +99,6 @@ def draft(model: ModelFile, vendor: bool | None) -> Draft:
         helpers=Path(triton_helpers.__file__),
         cases=model.cases,
         checks=attempt.checks,
-        allowed_ops=sorted({*launcher.operators, *model.options.get("ALLOWED_OPS", [])}),
+        allowed_ops=sorted({*launcher.operators, *model.vendor_ops() * vendor, *model.options.get("ALLOWED_OPS", [])}),
         signature=model.signature([]),
     )

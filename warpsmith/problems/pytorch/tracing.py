@@ -17,27 +17,11 @@ from torch.utils._pytree import tree_leaves
 from torch.utils._sympy.value_ranges import ValueRanges
 
 from warpsmith.problems.definition import Parameters
+from warpsmith.problems.pytorch.detours import DECOMPOSITIONS, PoolInTwoDimensions
 from warpsmith.problems.pytorch.model import Instance, identifiers
 
 Place = tuple[int, int]  # an argument, and an axis of it
-aten = torch.ops.aten
 AXES = ("depth", "height", "width")
-
-# Inductor cannot simplify indices into a tensor whose extents are sums, such as `width - 2`, and the loads that it
-# then writes are slow. So a convolution is traced as this operator, whose result has extents with symbols of their own.
-torch.library.define(
-    "warpsmith::convolution",
-    "(Tensor x, Tensor weight, SymInt[] shape, int[] stride, int[] padding, int[] dilation, bool transposed, "
-    "int[] output_padding, int groups) -> Tensor",
-    tags=[torch.Tag.needs_contiguous_strides],
-)
-torch.library.register_fake("warpsmith::convolution", lambda x, weight, shape, *_: x.new_empty(shape))
-
-
-def _fix_channels(x: Tensor, weight: Any, bias: Any, batch: Any, channels: Any, *_: object) -> Any:
-    """Likewise for the quotient of a group norm's channels and groups. Reading a symbol's value fixes it."""
-    int(channels)
-    return NotImplemented
 
 
 @dataclass(frozen=True)
@@ -116,7 +100,7 @@ class Trace:
                 if type(argument) is int and (values := tuple(one.arguments[number] for one in instances)) in known:
                     given[number] = known[values]
                     self.following.add(number)
-            with _symbolic_attributes(instance, instances, known):
+            with _symbolic_attributes(instance, instances, known), PoolInTwoDimensions():
                 self.returned = instance(*given.values())
             results = [leaf for leaf in tree_leaves(self.returned) if leaf is not None]
             self.outputs = len(results)
@@ -130,10 +114,7 @@ class Trace:
                 for like in [arguments[n]]
             ]
             self.inputs += [torch.empty(symbol) for symbol in symbols]
-            special: dict[Any, Any] = {
-                aten.convolution.default: self._convolve,
-                aten.native_group_norm.default: _fix_channels,
-            }
+            special = DECOMPOSITIONS | {torch.ops.aten.convolution.default: self._convolve}
             self.graph: torch.fx.GraphModule = make_fx(flat, special, tracing_mode="symbolic")(*self.inputs)
         self.changed = [number for number, tensor in zip(self.tensors, self.inputs, strict=False) if tensor._version]
 

@@ -48,16 +48,21 @@ def convolution_kernel(
     x_ptr += plane.to(tl.int64) * IN * IN_AREA
     weight_ptr += (plane % GROUPS * IN * OUT + channel * (1 if TRANSPOSED else IN)) * TAPS
     IN_STEP: tl.constexpr = TAPS * OUT if TRANSPOSED else TAPS
-    CHUNKS: tl.constexpr = (IN + BLOCK_IN - 1) // BLOCK_IN
+    MIXED: tl.constexpr = IN < BLOCK_IN  # few channels fill a block only with those of several taps
+    CHUNKS: tl.constexpr = ((IN * TAPS if MIXED else IN) + BLOCK_IN - 1) // BLOCK_IN
     total = tl.zeros((BLOCK_OUT, POSITIONS), tl.float64 if x_ptr.dtype.element_ty == tl.float64 else tl.float32)
-    for step in range(TAPS * CHUNKS):
-        tap, source = step // CHUNKS, step % CHUNKS * BLOCK_IN + tl.arange(0, BLOCK_IN)
+    for step in range(CHUNKS if MIXED else TAPS * CHUNKS):
+        k = step % CHUNKS * BLOCK_IN + tl.arange(0, BLOCK_IN)
+        if MIXED:
+            source, tap, within_filter = k // TAPS, k[:, None] % TAPS, k // TAPS * IN_STEP + k % TAPS
+        else:
+            source, tap, within_filter = k, step // CHUNKS, k * IN_STEP + step // CHUNKS
         d, meets_d = source_of(position // (H[1] * W[1]), tap // (H[2] * W[2]), D, TRANSPOSED)
         h, meets_h = source_of(position // W[1] % H[1], tap // W[2] % H[2], H, TRANSPOSED)
         w, meets_w = source_of(position % W[1], tap % W[2], W, TRANSPOSED)
         meets = meets_d & meets_h & meets_w & (source[:, None] < IN)
         x = tl.load(x_ptr + source[:, None] * IN_AREA + (d * H[0] + h) * W[0] + w, meets, other=0.0)
-        weight = tl.load(weight_ptr + source[None, :] * IN_STEP + tap, (channel < OUT) & (source < IN), other=0.0)
+        weight = tl.load(weight_ptr + within_filter[None, :], (channel < OUT) & (source < IN), other=0.0)
         if BLOCK_IN == 1:
             total += weight.to(total.dtype) * x.to(total.dtype)
         else:
@@ -77,9 +82,10 @@ def convolution(x, weight, *, stride, padding, dilation, transposed, output_padd
         axes.append((size, made, taps, step, pad, gap))
     ins, outs = x.shape[1] // groups, weight.shape[1] if transposed else weight.shape[0] // groups
     out = x.new_empty((len(x), groups * outs, *(axis[1] for axis in axes)))
-    block_out, block_in = min(CONV_OUT, triton.next_power_of_2(outs)), min(CONV_IN, triton.next_power_of_2(ins))
-    if min(block_out, block_in) < 16:  # too few channels for the tensor cores
-        block_in = 1
+    if outs < 4:  # too few channels for the tensor cores, as in a depthwise convolution
+        block_out, block_in = triton.next_power_of_2(outs), 1
+    else:
+        block_out, block_in = max(16, min(CONV_OUT, triton.next_power_of_2(outs))), CONV_IN
     grid = (len(x) * groups * triton.cdiv(math.prod(out.shape[2:]), CONV_POSITIONS), triton.cdiv(outs, block_out))
     convolution_kernel[grid](
         x, weight, out, *[(1, 1, 1, 1, 0, 1)] * (3 - len(axes)), *axes, groups, ins, outs, transposed,
