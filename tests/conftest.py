@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 from warpsmith.evaluators.evaluator import Evaluator
-from warpsmith.evaluators.processes import Closed, Nursery
+from warpsmith.evaluators.processes import Nursery
 from warpsmith.settings import Settings
 
 HAS_GPU = bool(shutil.which("nvidia-smi")) and subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode == 0
@@ -78,22 +78,4 @@ def home(tmp_path, monkeypatch):
 @pytest.fixture
 def quick_start(nurseries, home, monkeypatch):
     """Has the Python interface fork its workers from the tests' own process of torch."""
-
-    class Borrowed:
-        closed = False
-
-        def __init__(self):
-            self.workers = []
-
-        def spawn(self, birth):
-            if self.closed:
-                raise Closed
-            self.workers.append(worker := nurseries("cpu").spawn(birth))
-            return worker
-
-        def close(self):
-            self.closed = True
-            for worker in self.workers:
-                worker.close()
-
-    monkeypatch.setattr("warpsmith.evaluators.evaluator.Nursery", Borrowed)
+    monkeypatch.setattr("warpsmith.evaluators.evaluator.Nursery", lambda parent: Nursery(parent or nurseries("cpu")))

@@ -102,11 +102,13 @@ def show(id: str, **settings: Any) -> History:
         return history(archive, id)
 
 
-def export(problem_or_id: str, output: PathLike, *, force: bool = False, **settings: Any) -> History:
+def export(
+    problem_or_id: str, output: PathLike, *, force: bool = False, model_new: bool = False, **settings: Any
+) -> History:
     """Writes a problem's champion, or any candidate that is not rejected, as a standalone module."""
     chosen = Settings.load(**settings)
     with Archive(chosen.archive) as archive:
-        return exporter.export(archive, problem_or_id, Path(output), chosen.target, force=force)
+        return exporter.export(archive, problem_or_id, Path(output), chosen.target, force=force, model_new=model_new)
 
 
 def _best_informed(archive: Archive, problem: str | None, target: str | None) -> ContestRow:

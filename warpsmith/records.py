@@ -8,6 +8,8 @@ from typing import Literal, Self
 from pydantic import BaseModel, ConfigDict
 
 Z95 = 1.96
+# By kernel under `@triton.autotune`: the values of each of its configs, the winner first.
+AutotunedConfigs = dict[str, list[dict[str, bool | int | float | str | None]]]
 
 
 class Record(BaseModel):
@@ -150,7 +152,7 @@ class Result(Record):
     fingerprint: str | None = None  # of its binaries and launches
     twin: str | None = None  # the earlier candidate with that fingerprint, whose result this repeats
     resources: list[Resources] = []
-    autotuned: dict[str, int] = {}  # the number of configs, by kernel under `@triton.autotune`
+    autotuned: AutotunedConfigs = {}
     accuracy: Accuracy | None = None
     stalls: dict[str, float] = {}  # Nsight Compute's reasons, as shares of the cycles between issues
     measurements: list[Measurement] = []

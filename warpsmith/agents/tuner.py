@@ -6,8 +6,9 @@ import random
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 
@@ -21,7 +22,7 @@ Config = tuple[int, ...]  # an index into each knob's choices
 SHORT_TUNING = 8  # trials that a new structure gets before it competes for more
 FAILED = -10.0  # a score below that of any kernel that works
 MOST_REMEMBERED = 1000
-MOST_ENUMERATED = 50_000
+RANDOM_DRAWS, MOST_ENUMERATED = 50, 50_000
 
 
 def score(entry: Entry) -> float:
@@ -36,7 +37,7 @@ class Space:
         self.source, self.knobs, self.chance = source, knobs.find(source), chance
         self.distributions: dict[str, BaseDistribution] = {
             knob.name: IntDistribution(0, len(knob.choices) - 1)
-            if knob.ordered and not knob.name.endswith("_CONFIG")
+            if knob.ordered
             else CategoricalDistribution(range(len(knob.choices)))
             for knob in self.knobs
         }
@@ -44,6 +45,7 @@ class Space:
             sampler = optuna.samplers.TPESampler(multivariate=True, constant_liar=True, seed=chance.getrandbits(32))
         self.study = optuna.create_study(direction="maximize", sampler=sampler)
         self.tried: set[Config] = set()
+        self.failed: dict[Config, bool] = {}
         self.best, self.best_config = origin, self.config_of(source) or ()
         if not origin.result.autotuned:
             self.learn(self.best_config, origin)
@@ -59,6 +61,7 @@ class Space:
 
     def learn(self, config: Config, entry: Entry, trial: optuna.Trial | None = None) -> None:
         self.tried.add(config)
+        self.failed[config] = entry.result.verdict.rejected
         if trial:
             self.study.tell(trial, score(entry))
         else:
@@ -88,20 +91,31 @@ class Space:
 
     def anywhere(self) -> Iterator[Config]:
         sizes = [len(knob.choices) for knob in self.knobs]
-        for _ in range(50):
+        for _ in range(RANDOM_DRAWS):
             yield tuple(map(self.chance.randrange, sizes))
         yield from itertools.islice(itertools.product(*map(range, sizes)), MOST_ENUMERATED)
 
     def untried(self, configs: Iterator[Config]) -> Config | None:
         return next((config for config in configs if config not in self.tried), None)
 
+    def _hopeful(self) -> Callable[[Config], bool]:
+        """Resources grow with a product of sizes, so a plane through the knobs' indices parts most failures off."""
+        if sum(self.failed.values()) < len(self.knobs):
+            return lambda _: True
+        known = np.array([(*config, 1) for config in self.failed], dtype=float)
+        plane = np.linalg.lstsq(known, np.array([*self.failed.values()], dtype=float))[0]
+        return lambda config: bool(np.dot((*config, 1), plane) < 0.5)
+
     def suggest(self) -> tuple[Config | None, optuna.Trial | None]:
+        hopeful = self._hopeful()
         if len(self.tried) > SHORT_TUNING and self.chance.random() < 0.5:
             trial = self.study.ask(self.distributions)
-            if (config := tuple(trial.params[knob.name] for knob in self.knobs)) not in self.tried:
+            if (config := tuple(trial.params[knob.name] for knob in self.knobs)) not in self.tried and hopeful(config):
                 return config, trial
             self.study.tell(trial, state=optuna.trial.TrialState.FAIL)
-        return self.untried(itertools.chain(self._nearby(), self.anywhere())), None
+        likely = itertools.chain(self._nearby(), itertools.islice(self.anywhere(), RANDOM_DRAWS))
+        fresh = filter(hopeful, (config for config in likely if config not in self.tried))
+        return self.untried(itertools.chain(fresh, self.anywhere())), None
 
 
 class Tuner:

@@ -64,7 +64,8 @@ class Archive:
         with self.database.transaction():
             name = self._name_for(problem)
             self.database.query(
-                "INSERT INTO problems VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET path = ?2, bundled = ?3, digest = ?4",
+                """INSERT INTO problems VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE
+                SET path = excluded.path, bundled = excluded.bundled, digest = excluded.digest""",
                 *(name, str(path), bundled, problem.digest),
             )
             [(contest,)] = self.database.query(
@@ -114,7 +115,7 @@ class Archive:
         return rows
 
     def candidate(self, prefix: str) -> Candidate:
-        found = self.database.query("SELECT id FROM candidates WHERE id BETWEEN ?1 AND ?1 || 'g' LIMIT 2", prefix)
+        found = self.database.query("SELECT id FROM candidates WHERE id BETWEEN ? AND ? LIMIT 2", prefix, f"{prefix}g")
         if len(found) != 1 or not found[0][0].startswith(prefix):
             raise InputError(
                 f"{'several candidates start with' if len(found) > 1 else 'no candidate has the id'} {prefix!r}"

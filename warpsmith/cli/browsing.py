@@ -102,6 +102,7 @@ def show(id: str, exchange: bool, as_json: bool, **settings: Any) -> None:
 @click.argument("problem_or_id")
 @click.option("-o", "--output", required=True, metavar="FILE", help="the module to write")
 @click.option("--force", is_flag=True, help="overwrite that file")
+@click.option("--model-new", is_flag=True, help="also define KernelBench's ModelNew")
 @options.settings("archive", "target")
 @options.as_json
 def export(problem_or_id: str, output: str, as_json: bool, **how: Any) -> None:

@@ -60,7 +60,7 @@ class Build:
 
     def _prepare(self, worker: Worker, target: Target | None, gpu_seconds: float = 0.0) -> None:
         limits = {"seconds": self.settings.timeout or HOST_SECONDS, "compile_seconds": self.compile_seconds}
-        worker.call("prepare", source=self.source, target=target, gpu_seconds=gpu_seconds, **limits)
+        worker.call("prepare", None, source=self.source, target=target, gpu_seconds=gpu_seconds, **limits)
         worker.exposed = True
 
     def compile(self, spec: Spec) -> None:

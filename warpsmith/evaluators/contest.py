@@ -38,6 +38,11 @@ def relative(anchor: Measurement, gain: Ratio, rounds: int) -> Measurement:
     return anchor.model_copy(update=scaled | {"wall_us": None, "baseline_wall_us": None})
 
 
+def least_gain(challenger: Dossier, champion: Entry) -> float:
+    """A champion that autotunes at every load makes way for a kernel with its choice pinned that ties with it."""
+    return 0.99 if champion.result.autotuned and not challenger.build.recording.autotuned else LEAST_GAIN
+
+
 class Contest:
     def __init__(self, evaluator: Evaluator, ledger: Ledger) -> None:
         self.evaluator, self.ledger = evaluator, ledger
@@ -121,7 +126,7 @@ class Contest:
         for effort, sigmas in LOOKS:
             timings = racing.screen(hearing, champion.build, effort)
             gain = Ratio.mean([timing.gains[0] for timing in timings], self._weights)
-            if gain.value * math.exp(-sigmas * gain.error) <= LEAST_GAIN:
+            if gain.value * math.exp(-sigmas * gain.error) <= least_gain(hearing.dossier, champion.entry):
                 pairs = zip(champion.entry.result.measurements, timings, strict=True)
                 return hearing.dossier.result(
                     "screened", [relative(old, new.gains[0], new.rounds) for old, new in pairs]
@@ -131,7 +136,7 @@ class Contest:
     def _challenge(self, hearing: Hearing, champion: Champion | None) -> tuple[Result, bool]:
         hearing.audit()
         measurements, gains = racing.confirm(hearing, champion.build if champion else None)
-        crowned = not champion or Ratio.mean(gains, self._weights).low > LEAST_GAIN
+        crowned = not champion or Ratio.mean(gains, self._weights).low > least_gain(hearing.dossier, champion.entry)
         if champion and crowned:
             # Brings the deposed one's figures to the same clock, so that the two compare as measured.
             old = champion.entry.result

@@ -38,7 +38,7 @@ class Evaluator:
         if settings.target and not settings.target.startswith("sm_"):
             targets.find(settings.target)
         self.problem, self.settings, self.warn = problem, settings, warn
-        self.nursery, self._owns_nursery = nursery or Nursery(), not nursery
+        self.nursery = Nursery(nursery)
         self.cores = settings.workers or len(os.sched_getaffinity(0))
         self._cpu_slots = threading.Semaphore(self.cores)
         self._first_compile_seconds = 0.0
@@ -50,13 +50,9 @@ class Evaluator:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._owns_nursery:
-            self.nursery.close()
-            return
+        self.nursery.close()
         if self._station:
             self._station.close()
-        if self._cpu_examiner:
-            self._cpu_examiner.judge.close()
 
     def start(self) -> None:
         self.find_device()
@@ -149,12 +145,11 @@ class Evaluator:
 
     def _crowding(self, error: Rejected) -> str:
         """Running out of GPU memory is a candidate's own fault only if there is plenty without it."""
-        if not (self.gpu and "out of memory" in error.reason):
+        if not (self.gpu and self._station and "out of memory" in error.reason):
             return ""
-        with self.station() as station:
-            free = station.examiner.ask("free_memory", int)
+        free = self._station.examiner.ask("free_memory", int)
         short = free < self.gpu.target.memory_bytes * LEAST_FREE_SHARE
-        return f"the GPU is short of memory: {free / 2**30:.1f} GiB are free with no candidate running" if short else ""
+        return f"the GPU is short of memory: {free / 2**30:.1f} GiB are free without the candidate" if short else ""
 
     def _explained(self, dossier: Dossier, error: Rejected) -> Rejected:
         """A GPU hangs in silence. The simulator can tell why."""

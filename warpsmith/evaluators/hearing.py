@@ -17,7 +17,7 @@ from warpsmith.records import Verdict
 HANG_SECONDS = 1.0
 LIBRARY_SECONDS = 20.0  # cuBLAS and cuDNN load on first use
 STRESS_RUNS, STRESS_SECONDS = 100, 2.0
-WALL_CALLS, WALL_SECONDS, CLOCK_SLACK = 200, 0.02, 0.05
+WALL_CALLS, WALL_SECONDS = 200, 0.02
 
 
 def draws_for(most: int, case: Case, *builds: Build) -> int:
@@ -69,7 +69,7 @@ class Hearing:
         """Runs the candidate's own Python on the GPU, takes its wall times, and takes its plans from that."""
         if self.dossier.walls is not None:
             return
-        spec, walls = self.station.spec, {}
+        spec, walls = self.station.spec, dict[int, float]()
 
         def time_calls(case: Case) -> None:
             if case.weight:
@@ -82,13 +82,20 @@ class Hearing:
         self.dossier.note("its own Python on the GPU", accuracy)
 
     def wall_us(self, worker: Worker, case: Case, *, graded: bool = True, **which: Any) -> float:
-        calls, trials = repeats(case, WALL_SECONDS, 3, WALL_CALLS), self.arena.stage(case, 1)
-        started = time.perf_counter()
-        claimed = worker.call("wall", float, case=case.index, trials=trials, calls=calls, **which)
-        seen = (time.perf_counter() - started - CLOCK_SLACK) * calls / (calls + 2)  # by a clock out of its reach
+        """The time per call of calls in a row, by this process's clock, which no candidate can reach."""
+        calls, [trial] = repeats(case, WALL_SECONDS, 3, WALL_CALLS), self.arena.stage(case, 1)
+        worker.call("ready_spin", case=case.index, trial=trial, **which)
+
+        def seconds(count: int) -> float:
+            started = time.perf_counter()
+            worker.call("spin", calls=count)
+            return time.perf_counter() - started
+
+        exchange, taken = (min(seconds(count), seconds(count)) for count in (0, calls))
         if graded:
-            self.arena.grade(case, trials)
-        return max(seen, claimed) / calls * 1e6
+            worker.call("wind_down", trial=trial)
+            self.arena.grade(case, [trial])
+        return max(taken - exchange, taken / 2) / calls * 1e6
 
     def stress(self) -> None:
         bench = self.station.bench()

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, Field, NonNegativeInt
 
 from warpsmith.limits import STEPS_PER_CALL
-from warpsmith.records import Record
+from warpsmith.records import AutotunedConfigs, Record
 
 LAUNCH, READ_BACK = "launch", "read_back"
 
@@ -96,4 +96,4 @@ class Recording(Record):
     plans: dict[int, Plan] = {}
     binaries: dict[str, Binary] = {}
     complete: bool = True  # False where only a run on real data can tell the plans
-    autotuned: dict[str, int] = {}  # the number of configs, by kernel
+    autotuned: AutotunedConfigs = {}

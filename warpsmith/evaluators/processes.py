@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar, overload
@@ -41,11 +42,10 @@ class Closed(Exception):
     """The run is over, and its workers are gone."""
 
 
-class Nursery:
-    """Forks workers from one process that has imported torch. They all end with it, and it with us."""
+class Forker:
+    """The process that has imported torch. All workers end with it, and it with us."""
 
     def __init__(self) -> None:
-        self.closed = False
         self._lock = threading.Lock()
         self._start()
 
@@ -65,27 +65,45 @@ class Nursery:
             )
         self._wire = Wire(ours)
 
-    def spawn(self, birth: Birth) -> "Worker":
+    def fork(self, birth: Birth) -> list[socket.socket]:
         pairs = [socket.socketpair() for _ in ("calls", "output", "lifeline")]
-        try:
-            with self._lock:
-                if self.closed:
-                    raise Closed
-                if self._process.poll() is not None:
-                    self._wire.close()
-                    self._start()
-                with contextlib.suppress(OSError):  # shows as the worker's death
-                    self._wire.send("spawn", birth, [theirs.fileno() for _, theirs in pairs])
-        finally:
-            for _, theirs in pairs:
-                theirs.close()
-        return Worker(self, *(ours for ours, _ in pairs))
+        with self._lock, pairs[0][1], pairs[1][1], pairs[2][1]:
+            if self._process.poll() is not None:
+                self._wire.close()
+                self._start()
+            with contextlib.suppress(OSError):  # shows as the worker's death
+                self._wire.send("spawn", birth, [theirs.fileno() for _, theirs in pairs])
+        return [ours for ours, _ in pairs]
+
+    def close(self) -> None:
+        self._wire.close()
+        self._process.wait()
+
+
+class Nursery:
+    """Workers that end together. One that is given a parent shares its forker, which saves the import of torch."""
+
+    def __init__(self, parent: "Nursery | None" = None) -> None:
+        self.closed = False
+        self._forker: Forker = parent._forker if parent else Forker()
+        self._owns_forker = not parent
+        self._lock = threading.Lock()
+        self._workers = weakref.WeakSet[Worker]()
+
+    def spawn(self, birth: Birth) -> "Worker":
+        with self._lock:
+            if self.closed:
+                raise Closed
+            self._workers.add(worker := Worker(self, *self._forker.fork(birth)))
+        return worker
 
     def close(self) -> None:
         with self._lock:
             self.closed = True
-            self._wire.close()
-        self._process.wait()
+        for worker in list(self._workers):
+            worker.kill()
+        if self._owns_forker:
+            self._forker.close()
 
 
 class Worker:
@@ -207,13 +225,18 @@ class Worker:
                 pass
         return self.printed
 
+    def kill(self) -> None:
+        """Safe from any thread. The one that is using the worker finds it dead."""
+        with contextlib.suppress(OSError):
+            self._lifeline.shutdown(socket.SHUT_WR)
+
     def close(self, *, wait: bool = True) -> str:
         """Kills it with all that it started. Gives its exit status, once it has let go of the GPU."""
         if not self.alive:
             return ""
         self.alive, status = False, b""
         with contextlib.suppress(OSError), self._lifeline, self._output:
-            self._lifeline.shutdown(socket.SHUT_WR)
+            self.kill()
             if wait:
                 self._lifeline.settimeout(30)
                 status = self._lifeline.recv(64)

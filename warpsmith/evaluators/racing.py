@@ -1,5 +1,7 @@
 """Paired timings of the candidate in a hearing: against the champion, and against the baselines."""
 
+import math
+
 from warpsmith.evaluators.build import Build
 from warpsmith.evaluators.hearing import Hearing, draws_for
 from warpsmith.evaluators.messages import CONFIRMING, Case, Effort, Rejected, Timing
@@ -13,6 +15,8 @@ def _race(
     hearing: Hearing, bench: Bench, case: Case, champion: Build | None, effort: Effort, draws: int, seconds: float
 ) -> Timing:
     builds = {"challenger": hearing.build} | ({"champion": champion} if champion else {})
+    # The precision is wanted of the mean over the cases, in which their errors partly cancel.
+    effort = effort.model_copy(update={"precision": effort.precision * math.sqrt(len(hearing.station.spec.timed))})
     with bench.at_risk() as worker:
         places = [bench.put(*pair) for pair in builds.items()]
         trials = hearing.arena.stage(case, draws_for(draws, case, *builds.values()))

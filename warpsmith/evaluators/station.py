@@ -99,9 +99,8 @@ class Station:
 
     def close(self) -> None:
         for bench in filter(None, [*self._benches, self._referee, self._sanitizer]):
-            bench.worker.close()
+            bench.worker.kill()
         self._stack.close()
-        self.examiner.judge.close()
 
     def prepare_for_search(self) -> None:
         self.keep_spares(SPARES)

@@ -56,9 +56,16 @@ def write(path: Path, text: str, *, force: bool) -> None:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
 
 
-def export(archive: Archive, what: str, path: Path, target: str | None, *, force: bool) -> History:
+def export(
+    archive: Archive, what: str, path: Path, target: str | None, *, force: bool, model_new: bool = False
+) -> History:
     chosen = choose(archive, what, target)
     if path.exists() and path.samefile(archive.database.path):
         raise InputError(f"{path} is the archive")
-    write(path, f"{header(chosen)}\n{chosen.candidate.source}", force=force)
+    source = chosen.candidate.source
+    if model_new:
+        from warpsmith.importer.exporting import with_model_new
+
+        source = with_model_new(source, archive.problem_path(chosen.candidate.problem))
+    write(path, f"{header(chosen)}\n{source}", force=force)
     return chosen

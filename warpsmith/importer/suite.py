@@ -13,7 +13,6 @@ from warpsmith.archive import Archive
 from warpsmith.errors import HostError, InputError
 from warpsmith.evaluators.examiner import Examiner
 from warpsmith.evaluators.processes import Nursery
-from warpsmith.evaluators.ward import Ward
 from warpsmith.importer.creating import model_options, write_folder
 from warpsmith.importer.models import Modeller, defines_model
 from warpsmith.problems.files import read_problem, read_source
@@ -145,7 +144,7 @@ class Suite:
 
         files = self.modeller.files(path, self.options, self.settings.target)
         write_folder(self.work / name, files, force=True)
-        with Session(read_problem(self.work / name), self.settings, self.listener, Ward(self.nursery)) as session:
+        with Session(read_problem(self.work / name), self.settings, self.listener, self.nursery) as session:
             progress = Run(session).evolve(files["seed.py"].decode())
         if progress.ended == INTERRUPTED:
             raise KeyboardInterrupt

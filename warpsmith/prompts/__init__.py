@@ -61,7 +61,7 @@ def render(
     notes = NOTES[evidence.diagnose(parent.result, target).bottleneck]
     if "dot(" in source and "matrix" not in notes:
         notes = ["matrix", *notes]
-    wants_tlx = bool(operations) and (language(source) == "tlx" or role == "port")
+    wants_tlx = bool(operations) and (language(source) == "tlx" or role == "port" or "matrix" in notes)
     facts = {
         "problem": without_checks(problem_source),
         "target": target,

@@ -49,12 +49,15 @@ class Session:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.evaluator.nursery.close()
+        self.evaluator.__exit__()  # first, so that no lane has a result for an archive that is closed
         self._stack.close()
 
     def open(self) -> None:
         self.evaluator.start()
-        archive = self._stack.enter_context(Archive(self.settings.archive, create=True))
+        self.use(self.settings.archive)
+
+    def use(self, path: Path) -> None:
+        archive = self._stack.enter_context(Archive(path, create=True))
         self.shelf = archive.open_shelf(self.problem, self.evaluator.venue, self.evaluator.target)
         self.contest = Contest(self.evaluator, self.shelf)
 

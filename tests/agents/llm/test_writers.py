@@ -93,8 +93,9 @@ def test_follows_no_redirect():
     with (
         Endpoint(completion("stolen")) as other,
         Endpoint(failure(307, "", Location=f"{other.url}/chat/completions")) as endpoint,
+        pytest.raises(Unavailable),
     ):
-        pytest.raises(Unavailable, model(endpoint).write, PROMPT)
+        model(endpoint).write(PROMPT)
     assert not other.requests
 
 

@@ -153,8 +153,8 @@ class Referee(Bench):
     def baselines(self, rig: Rig) -> list[Rival]:
         return [Rival(functools.partial(self.functions[name], *rig.arguments)) for name in self.usable[rig.case.index]]
 
-    def wall(self, case: int, trials: list[Trial], name: str, calls: int) -> float:
-        return self.time_calls(self.functions[name], self.rig(case), trials[0], calls, BASELINE_SECONDS)
+    def ready_spin(self, case: int, trial: Trial, name: str) -> None:
+        self.wind_up(self.functions[name], self.rig(case), trial, BASELINE_SECONDS)
 
 
 class Sanitized(Bench):

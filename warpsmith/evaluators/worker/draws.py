@@ -22,6 +22,11 @@ def scaled(factor: float) -> Change:
     return lambda values: values * factor
 
 
+def sunk(factor: float) -> Change:
+    """So far below zero that a running maximum which starts at 0 makes `exp` underflow."""
+    return lambda values: torch.where(values == 0, values, -(values.abs() + 1) * factor)
+
+
 PLAIN, RESEEDED = "plain", "reseeded"
 EVERY, FIRST, LAST = slice(None), slice(1), slice(-1, None)
 
@@ -31,6 +36,7 @@ CHANGES: dict[str, tuple[slice, list[Change]]] = {
     "negative": (EVERY, [lambda values: -values.abs()]),
     "large": (FIRST, [scaled(128), scaled(16), scaled(4)]),
     "large-last": (LAST, [scaled(128), scaled(16), scaled(4)]),
+    "large-negative": (FIRST, [sunk(128), sunk(16)]),
     "small": (EVERY, [scaled(2**-10), scaled(2**-5)]),
     "shifted": (EVERY, [shifted]),
 }

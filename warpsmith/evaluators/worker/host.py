@@ -19,6 +19,7 @@ from warpsmith.evaluators.worker.program import KERNEL, Program, explained
 from warpsmith.evaluators.worker.recorder import NeedsData, unwatched
 from warpsmith.evaluators.worker.replay import Replay
 from warpsmith.evaluators.worker.runner import Runner
+from warpsmith.evaluators.worker.tunings import Tunings
 from warpsmith.records import Verdict
 from warpsmith.targets import Target
 
@@ -34,7 +35,7 @@ class Host(Runner):
         self.seconds, self.compile_seconds, self.gpu_seconds = seconds, compile_seconds, gpu_seconds
         self.kernels: dict[str, Any] = {}
         self.plans: dict[int, Plan] = {}
-        self.autotuned: dict[str, int] = {}
+        self.tunings = Tunings()
         self.program: Program | None = None
         self.tuning = False
         self.launches = 0
@@ -84,7 +85,6 @@ class Host(Runner):
 
     def _tune(self, bench: Callable[..., Any], tuner: Any, *arguments: Any, **options: Any) -> Any:
         """Keeps an autotuner's trial runs out of the plan. Without a GPU, the first config that fits wins."""
-        self.autotuned[tuner.base_fn.__name__] = len(tuner.configs)
         if self.device != "cuda":
             if getattr(tuner, "settled_for", None) is tuner.nargs:
                 return [math.inf]
@@ -95,6 +95,7 @@ class Host(Runner):
                 times = bench(tuner, *arguments, **options)
         finally:
             self.tuning = False
+        self.tunings.note(tuner, options["config"], times)
         if times == [0.0]:
             tuner.settled_for = tuner.nargs
         return times
@@ -113,7 +114,7 @@ class Host(Runner):
                     self.plans[case.index] = program.plan
             except NeedsData:
                 complete = False
-        return self._recording(complete=complete and not self.autotuned)
+        return self._recording(complete=complete and not self.tunings.configs())
 
     def _recording(self, *, complete: bool) -> Recording:
         binaries = {
@@ -125,7 +126,7 @@ class Host(Runner):
             )
             for key, kernel in self.kernels.items()
         }
-        return Recording(plans=self.plans, binaries=binaries, complete=complete, autotuned=self.autotuned)
+        return Recording(plans=self.plans, binaries=binaries, complete=complete, autotuned=self.tunings.configs())
 
     def recording(self) -> Recording:
         return self._recording(complete=True)
@@ -174,11 +175,10 @@ class Host(Runner):
         with explained(rig.case):
             self.check(subject, rig, trials, self.seconds)
 
-    def wall(self, case: int, trials: list[Trial], calls: int) -> float:
-        """Times the calls with nothing watching them."""
+    def ready_spin(self, case: int, trial: Trial) -> None:
+        """These calls have nothing watching them."""
         assert self.program and self.program.run
-        with explained(self.current.case):
-            return self.time_calls(self.program.run, self.current, trials[0], calls, self.seconds)
+        self.wind_up(self.program.run, self.current, trial, self.seconds)
 
 
 @contextlib.contextmanager

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from time import perf_counter
 from typing import Any, Protocol
 
 import torch
@@ -131,20 +130,25 @@ class Runner(Service):
         with self.running(rig, seconds):
             rig.inspect(trial, subject.allocated)
 
-    def time_calls(self, run: Callable[..., object], rig: Rig, trial: Trial, calls: int, limit: float) -> float:
-        """Seconds for that many calls in a row. One more call's outputs go back to the judge."""
-        with self.running(rig, limit):
+    def wind_up(self, run: Callable[..., object], rig: Rig, trial: Trial, seconds: float) -> None:
+        """Readies `spin`, which the parent times by its own clock."""
+        self._spinning = run, rig, seconds
+        with self.running(rig, seconds):
             rig.load(trial)
-            run(*rig.arguments)
-            synchronize(rig.device)
-            started = perf_counter()
+        self.spin(1)
+
+    def spin(self, calls: int) -> None:
+        run, rig, seconds = self._spinning
+        with self.running(rig, seconds):
             for _ in range(calls):
                 run(*rig.arguments)
-            synchronize(rig.device)
-            seconds = perf_counter() - started
+
+    def wind_down(self, trial: Trial) -> None:
+        """One more call, whose outputs go back to the judge."""
+        run, rig, seconds = self._spinning
+        with self.running(rig, seconds):
             rig.load(trial, rig.case.writable)
             rig.hand_back(trial, rig.outputs(run(*rig.arguments)))
-        return seconds
 
 
 def distance(one: Tensor, other: Tensor) -> float:

@@ -42,7 +42,8 @@ def trimmed(samples: np.ndarray) -> Ratio:
 def settled(gains: Sequence[Ratio], effort: Effort) -> bool:
     if effort.drop_losers and gains[0].value * math.exp(2 * Z95 * gains[0].error) < 1:
         return True
-    return all(Z95 * gain.error <= effort.precision for gain in gains)
+    # A ratio far from 1 decides nothing by its last digit.
+    return all(Z95 * gain.error <= effort.precision * (1 if 0.9 < gain.value < 1.1 else 2) for gain in gains)
 
 
 class Stopwatch:
