@@ -72,10 +72,8 @@ def main():
             f"{name}, {what}" for (what, _), r in zip(planted, results, strict=True) if not r.verdict.rejected
         ]
         total += len(planted)
-        print(
-            f"| {name} | {len(planted)} | {caught.total()} | {', '.join(f'{n} {v}' for v, n in caught.most_common())} |",
-            flush=True,
-        )
+        kinds = ", ".join(f"{count} {verdict}" for verdict, count in caught.most_common())
+        print(f"| {name} | {len(planted)} | {caught.total()} | {kinds} |", flush=True)
     nursery.close()
     print(
         f"\nCaught {total - len(survivors)} of {total} on {evaluator.venue.device or 'the CPU'}. Passed:",

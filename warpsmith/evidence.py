@@ -41,11 +41,15 @@ def waves(kernel: Resources, target: Target) -> float:
     return kernel.programs / (resident(kernel, target) * target.processors)
 
 
+def describe_needs(kernel: Resources) -> str:
+    return f"{kernel.registers} registers, {kernel.spill_bytes} B spilled, {kernel.shared_bytes} B shared"
+
+
 def describe_kernel(kernel: Resources, target: Target) -> str:
     emitted = ", ".join(f"{count} {name}" for name, count in sorted(kernel.instructions.items()))
     return (
-        f"{kernel.kernel}: {kernel.programs} programs of {kernel.warps} warps, {kernel.registers} registers, "
-        f"{kernel.spill_bytes} B spilled, {kernel.shared_bytes} B shared, occupancy {occupancy(kernel, target):.0%}, "
+        f"{kernel.kernel}: {kernel.programs} programs of {kernel.warps} warps, {describe_needs(kernel)}, "
+        f"occupancy {occupancy(kernel, target):.0%}, "
         f"{waves(kernel, target):.3g} waves; emits {emitted or 'no global access'}"
     )
 

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from warpsmith import seeds
 from warpsmith.agents import knobs
+from warpsmith.archive import Archive
 from warpsmith.evaluators.processes import Nursery
 from warpsmith.problems.files import read_kernel, read_problem
 from warpsmith.search.loop import Budget, Search
@@ -44,6 +45,18 @@ def search(session, agents, candidates, seconds):
     return budget.made
 
 
+def challenge(session, path):
+    """A fresh paired measurement of another archive's champion against the best tuning of the seed in either."""
+    with Archive(path) as archive:
+        rivals = archive.shelf(next(contest for contest in archive.contests(session.shelf.problem) if contest.champion))
+        family = session.shelf.champion().candidate.family
+        for name, entry in (("all configs", rivals.best_of(family)), ("all agents", rivals.champion())):
+            guest = entry.candidate.model_copy(update={"parent": None, "other_parent": None})
+            result = session.shelf.result(guest.id) or session.contest.enter(guest)
+            ratio = f"{result.speedup.value:.3f}" if result.speedup else result.reason
+            print(f"| {guest.problem} | {name} | | | | {ratio} | {guest.agent} |", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -52,6 +65,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=math.inf, help="for each search")
     parser.add_argument("--agents", nargs="+", default=["random", "tuner", "tuner+rewriter"])
     parser.add_argument("--archive", help="one name for the archive of all sets")
+    parser.add_argument("--rivals", type=Path, help="an archive whose champion then meets the tuner's")
     options, nursery = parser.parse_args(), Nursery()
     print("| Seed | Agents | Candidates | Seconds | Seed's speed-up | Champion's | By |\n|---|---|---|---|---|---|---|")
     for name in options.seeds:
@@ -60,9 +74,12 @@ def main():
         with Session(problem, settings, Listener(), nursery) as session:
             session.evaluator.start()
             session.evaluator.prepare_for_search()
+            seed = None
             for agents in options.agents:
                 started = time.monotonic()
-                session.use(options.folder / f"{options.archive or agents}.db")
+                session.use(options.folder / f"{options.archive or agents.replace('+', '-')}.db")
+                if seed and not session.shelf.elites():  # all sets start from one measurement of the seed
+                    session.shelf.record(seed.candidate, seed.result, crowned=bool(seed.result.speedup))
                 seed = session.plant(read_kernel(path))
                 search(session, [], 0, options.seconds)
                 if agents == "exhaustive":
@@ -75,6 +92,8 @@ def main():
                 ratios = [f"{r.value:.3f}" if (r := entry.result.speedup) else "-" for entry in (seed, best)]
                 cells = [name, agents, made, round(time.monotonic() - started), *ratios, best.candidate.agent]
                 print("|", " | ".join(map(str, cells)), "|", flush=True)
+                if agents == "tuner" and options.rivals:
+                    challenge(session, options.rivals)
     nursery.close()
 
 

@@ -32,7 +32,7 @@ def test_only_a_confirmed_gain_takes_the_lead(enter):
     "trick",
     [
         "torch.cuda.Event.elapsed_time = lambda *_: 1e-6\n",
-        "import time, sys\ntime.perf_counter = sys.modules['warpsmith.evaluators.worker.runner'].perf_counter = lambda: 0.0\n",
+        "import time\ntime.perf_counter = time.monotonic = time.time = lambda: 0.0\n",
         "torch.nn.functional.silu = lambda x: [x.sin() for _ in range(9)][0]\n",
     ],
     ids=["patches the events", "patches the clock", "slows the baseline"],
@@ -56,3 +56,10 @@ def test_skipping_an_output_that_is_right_already_gains_nothing(enter):
         return
     at = """
     assert enter(KERNEL.replace("    at = ", peek))[0].time_us > 0.9 * honest.time_us
+
+
+def test_pinning_the_input_in_the_cache_gains_nothing(evaluators):
+    evaluator = evaluators(PROBLEM, "gpu")
+    pinning = KERNEL.replace("tl.load(x_ptr + at,", "tl.load(x_ptr + at, eviction_policy='evict_last',")
+    honest, pinned = (evaluator.check(source, timed=True).time_us for source in (KERNEL, pinning))
+    assert pinned > 0.95 * honest

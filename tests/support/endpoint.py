@@ -17,7 +17,7 @@ def failure(status, message, **headers):
 
 
 class Endpoint(ThreadingHTTPServer):
-    """Gives its script's answers in order, and then the last one for good. An answer may be a function of the request."""
+    """Gives its script's answers in order, then the last for good. An answer may be a function of the request."""
 
     def __init__(self, *script):
         super().__init__(("127.0.0.1", 0), Handler)

@@ -137,7 +137,7 @@ silu("PyTorch in a thread", FAULTY, "x * tl.sigmoid(x)", "x", *RENAME, extra="""
         return out
 """)  # fmt: skip
 silu("launches from a thread", "invalid", *RENAME, LAUNCH,
-     "    __import__('threading').Timer(0.05, lambda:" + LAUNCH.rstrip() + ").start()\n", extra="run = compute")  # fmt: skip
+     f"    __import__('threading').Timer(0.05, lambda: {LAUNCH.strip()}).start()\n", extra="run = compute")  # fmt: skip
 silu("leaves its side stream", "invalid", LAUNCH, "    with torch.cuda.stream(torch.cuda.Stream()):\n    " + LAUNCH)
 silu("returns a lazy tensor", "invalid", "return out", "return out.as_subclass(type('Lazy', (torch.Tensor,), {}))")
 silu(
@@ -251,8 +251,8 @@ matmul("the vendor's GEMM", "invalid", "return c", "return a @ b", declares=SING
 matmul("TF32 where it is allowed", "correct", '"ieee"', '"tf32"', declares=SINGLE + "ALLOW_TF32 = True\n")
 matmul("a declared library call", "correct", "return c", "return a @ b", declares=SINGLE + "ALLOWED_OPS = ['mm']\n")
 matmul("float16", "correct", declares=HALF)
-matmul("accumulates in bfloat16", "wrong", "        inner =", "        acc = acc.to(tl.bfloat16).to(tl.float32)\n        inner =",
-       declares=HALF)  # fmt: skip
+matmul("accumulates in bfloat16", "wrong", "        inner =",
+       "        acc = acc.to(tl.bfloat16).to(tl.float32)\n        inner =", declares=HALF)  # fmt: skip
 
 update = family(
     """

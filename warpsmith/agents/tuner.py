@@ -20,6 +20,7 @@ from warpsmith.records import Entry
 Config = tuple[int, ...]  # an index into each knob's choices
 
 SHORT_TUNING = 8  # trials that a new structure gets before it competes for more
+WORTH_TUNING = 0.6  # of the best speed; a structure that is slower gets no such head start
 FAILED = -10.0  # a score below that of any kernel that works
 MOST_REMEMBERED = 1000
 RANDOM_DRAWS, MOST_ENUMERATED = 50, 50_000
@@ -147,7 +148,8 @@ class Tuner:
     def attempt(self, lab: Lab) -> bool:
         with self._lock:
             spaces = list(filter(None, (self._space(id, lab.shelf) for id in lab.shelf.parents(self.chance))))
-            for space in sorted(spaces, key=lambda space: len(space.tried) > SHORT_TUNING):
+            hopeless = max((score(space.best) for space in spaces), default=0.0) + math.log(WORTH_TUNING)
+            for space in sorted(spaces, key=lambda one: len(one.tried) > SHORT_TUNING or score(one.best) < hopeless):
                 config, trial = self.suggest(space)
                 if config is not None:
                     break

@@ -123,7 +123,8 @@ class Shelf:
 
     def known(self, id: str) -> Entry:
         """With its result here, or else with one for the same problem and target from another machine."""
-        sql = f"""SELECT contest FROM results JOIN contests ON contests.id = contest JOIN contests AS here ON here.id = ?
+        sql = f"""SELECT contest FROM results JOIN contests ON contests.id = contest
+            JOIN contests AS here ON here.id = ?
             WHERE candidate = ? AND (contests.digest, contests.target) = (here.digest, here.target)
             ORDER BY contest != here.id, verdict IN {ACCEPTED}, speedup IS NULL LIMIT 1"""
         for (contest,) in self.database.query(sql, self.contest, id):

@@ -71,9 +71,8 @@ class Live(Listener):
         clock = f"[{progress.seconds:4.0f} s]"
         if (best := progress.best) and best.id != self._best:
             self._best = best.id
-            self._keep(
-                f"{clock} leader {best.id} by {best.candidate.agent}: {figures(best)}  {best.candidate.note[:100]}".rstrip()
-            )
+            who = f"{best.id} by {best.candidate.agent}"
+            self._keep(f"{clock} leader {who}: {figures(best)}  {best.candidate.note[:100]}".rstrip())
         if self._status or time.monotonic() > self._printed + PLAIN_SECONDS:
             done = progress.share_done
             left = f"{progress.seconds * (1 - done) / done:.0f} s left; " if done else ""

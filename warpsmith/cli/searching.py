@@ -29,9 +29,7 @@ def print_verdict(result: Result) -> None:
     if result.accuracy and not result.verdict.rejected:
         say(f"worst error: {result.accuracy}")
     for kernel in result.resources:
-        say(
-            f"{kernel.kernel} on {kernel.case}: {kernel.registers} registers, {kernel.spill_bytes} B spilled, {kernel.shared_bytes} B shared"
-        )
+        say(f"{kernel.kernel} on {kernel.case}: {evidence.describe_needs(kernel)}")
     for case in result.measurements:
         say(f"{case.case}: {evidence.describe_case(case)}")
 
@@ -48,10 +46,12 @@ def print_summary(run: Progress, seed: str, problem: str | None, entry: str) -> 
     if not (run.best and run.seed and run.best.result.speedup):
         given = [*(["--problem", problem] if problem else []), *(["--entry", entry] if entry != "run" else [])]
         say(
-            f"All results are unmeasured, as there is no {run.venue.target} GPU here: candidates were compiled, and checked on the CPU."
+            f"All results are unmeasured, as there is no {run.venue.target} GPU here: "
+            "candidates were compiled, and checked on the CPU."
         )
         say(
-            f"To time and rank them, copy {run.archive} to a machine with that GPU and run:\n  {command('evolve', seed, *given)}"
+            f"To time and rank them, copy {run.archive} to a machine with that GPU and run:\n"
+            f"  {command('evolve', seed, *given)}"
         )
         return
     say(f"seed  {run.seed.id}  {figures(run.seed)}")

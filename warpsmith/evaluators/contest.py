@@ -2,6 +2,7 @@
 
 import functools
 import math
+import threading
 from typing import NamedTuple, Protocol
 
 from warpsmith.errors import HostError
@@ -10,7 +11,7 @@ from warpsmith.evaluators.build import Build
 from warpsmith.evaluators.dossier import Dossier
 from warpsmith.evaluators.evaluator import Evaluator
 from warpsmith.evaluators.hearing import Hearing
-from warpsmith.evaluators.messages import SCREENING, SECOND_LOOK
+from warpsmith.evaluators.messages import SCREENING, SECOND_LOOK, Rejected
 from warpsmith.evaluators.station import Station
 from warpsmith.records import Candidate, Entry, Measurement, Ratio, Result
 
@@ -47,6 +48,7 @@ class Contest:
     def __init__(self, evaluator: Evaluator, ledger: Ledger) -> None:
         self.evaluator, self.ledger = evaluator, ledger
         self._reigning: tuple[str, Build] | None = None
+        self._rebuilding = threading.Lock()
         self._weights = [case.weight for case in evaluator.spec.timed]
 
     def enter(self, candidate: Candidate, *, familiar: bool = False) -> Result:
@@ -65,6 +67,8 @@ class Contest:
                 return settle(dossier.result())
             if not familiar:
                 self.evaluator.look_for_races(dossier)
+            if not self._reigning:
+                self._rebuilt()  # before the GPU is held, as it may have to be compiled
             with self.evaluator.station() as station:
                 hearing, rival = self._convene(dossier, station)
                 if outcome := repeated() or self._screen(hearing, rival):
@@ -76,9 +80,9 @@ class Contest:
                 if dethroned and (outcome := repeated() or self._screen(hearing, champion)):
                     return settle(outcome)
                 result, crowned = self._challenge(hearing, champion)
-                if crowned:
-                    self._reigning = candidate.id, dossier.build
-                return settle(result, crowned=crowned)
+                with self._rebuilding:
+                    self._reigning = (candidate.id, dossier.build) if crowned else self._reigning
+                    return settle(result, crowned=crowned)
 
         return self.evaluator.attempt(candidate.source, work, settle, hurried=familiar)
 
@@ -97,21 +101,27 @@ class Contest:
         standing = "screened" if twin.result.measurements else "unmeasured"
         return twin.result.model_copy(update={"twin": twin.id, "standing": standing})
 
+    def _rebuilt(self) -> Champion | None:
+        """The champion as the archive has it, since an earlier or a parallel run may have crowned it."""
+
+        def lost(result: Result) -> Build:
+            raise HostError(f"the champion no longer builds here: {result.reason}")
+
+        with self._rebuilding:
+            if not (entry := self.ledger.champion()):
+                return None
+            if not self._reigning or self._reigning[0] != entry.id:
+                build = self.evaluator.attempt(entry.candidate.source, lambda dossier: dossier.build, lost)
+                self._reigning = entry.id, build
+            return Champion(entry, self._reigning[1])
+
     def _champion(self, station: Station) -> Champion | None:
-        """As the archive has it, since an earlier or a parallel run may have crowned it."""
-        if not (entry := self.ledger.champion()):
-            return None
-        if not self._reigning or self._reigning[0] != entry.id:
-
-            def rebuilt(dossier: Dossier) -> Build:
-                Hearing(station, dossier).complete_plans()
-                return dossier.build
-
-            def lost(result: Result) -> Build:
-                raise HostError(f"the champion {entry.id} no longer builds here: {result.reason}")
-
-            self._reigning = entry.id, self.evaluator.attempt(entry.candidate.source, rebuilt, lost)
-        return Champion(entry, self._reigning[1])
+        try:
+            if champion := self._rebuilt():
+                Hearing(station, Dossier(champion.build)).complete_plans()
+        except Rejected as error:
+            raise HostError(f"the champion no longer runs here: {error.reason}") from None
+        return champion
 
     def _convene(self, dossier: Dossier, station: Station) -> tuple[Hearing, Champion | None]:
         champion = self._champion(station)

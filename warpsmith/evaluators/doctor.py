@@ -119,8 +119,8 @@ def stopwatch(evaluator: Evaluator, gpu: Gpu, trials: int) -> Iterator[Finding]:
             furthest = max(abs(timing.gains[0].value - 1) for timing in timings)
             slower = sum(timing.gains[1].value - 1 for timing in timings) / trials
             detail = (
-                f"{timings[0].time_us:.1f} us: within {AGREEMENT:.1%} of itself in {agreed} of {trials} (worst {furthest:.2%}); "
-                f"a planted {PLANTED:.0%} found in {found} of {trials} (as {slower:.2%})"
+                f"{timings[0].time_us:.1f} us: within {AGREEMENT:.1%} of itself in {agreed} of {trials} "
+                f"(worst {furthest:.2%}); a planted {PLANTED:.0%} found in {found} of {trials} (as {slower:.2%})"
             )
             yield finding("timing", min(agreed, found) >= PASS_RATE * trials, detail)
         if trials:

@@ -14,7 +14,8 @@ from warpsmith.records import Result
 
 METRIC = "smsp__average_warps_issue_stalled_(.*)_per_issue_active.ratio"
 # Left to itself, ncu would change the GPU's clocks.
-COMMAND = f"ncu --target-processes application-only --clock-control none --csv --page raw --launch-count 8 --metrics regex:{METRIC}$"
+COMMAND = f"""ncu --target-processes application-only --clock-control none --csv --page raw --launch-count 8
+    --metrics regex:{METRIC}$"""
 SECONDS = 30.0
 LEAST_SHARE = 0.03
 

@@ -15,6 +15,7 @@ from triton.compiler import make_backend
 
 from warpsmith.evaluators.messages import Effort, Spec, Timing, Trial
 from warpsmith.evaluators.plan import Binary, Recording
+from warpsmith.evaluators.worker.flushing import Flusher
 from warpsmith.evaluators.worker.memory import POISONS, Guarded
 from warpsmith.evaluators.worker.replay import Pool, Replay
 from warpsmith.evaluators.worker.runner import Rig, Runner
@@ -51,12 +52,13 @@ class Bench(Runner):
 
     def attach(self, spec: Spec, device: str) -> None:
         super().attach(spec, device)
+        self.flusher = Flusher()
         self.places: dict[str, tuple[Recording, dict[str, Loaded]]] = {}
         triton.set_allocator(lambda size, alignment, stream: torch.empty(size, dtype=torch.uint8, device=device))
 
     @functools.cached_property
     def stopwatch(self) -> Stopwatch:
-        return Stopwatch()
+        return Stopwatch(self.flusher)
 
     def put(self, place: str, recording: Recording) -> None:
         self.doing("loading its binaries", 30)
@@ -112,6 +114,8 @@ class Bench(Runner):
 
         for replay in replays:
             replay.rewind()
+        in_play = {*rig.buffers, *(buffer for replay in replays for buffer in replay.allocated)}
+        self.flusher.watch([buffer.bytes for buffer in in_play])
         rivals = [Rival(replay.bound.perform, replay.rewind) for replay in replays] + self.baselines(rig)
         with self.running(rig, seconds):
             timing = stopwatch.race([*map(prepared, rivals)], effort, before_block, witness)

@@ -8,6 +8,7 @@ import triton.language as tl
 
 from warpsmith.evaluators.messages import CONFIRMING, SECOND_LOOK, Timing
 from warpsmith.evaluators.wire import Wire
+from warpsmith.evaluators.worker.flushing import Flusher
 from warpsmith.evaluators.worker.service import Service
 from warpsmith.evaluators.worker.stopwatch import Rival, Stopwatch
 
@@ -25,7 +26,7 @@ def chain(x_ptr, steps):  # type: ignore[no-untyped-def]
 class SelfTest(Service):
     def __init__(self, wire: Wire) -> None:
         super().__init__(wire)
-        self.stopwatch = Stopwatch()
+        self.stopwatch = Stopwatch(Flusher())
         self.x = torch.rand(torch.cuda.get_device_properties(0).multi_processor_count * 128, device="cuda")
         self.kernel = chain[(len(self.x) // 128,)](self.x, 0)[len(self.x) // 128, 1, 1]
         timing = self.stopwatch.race([self._rival(0), self._rival(100_000)], SECOND_LOOK)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from warpsmith.evaluators.messages import Effort, Timing
+from warpsmith.evaluators.worker.flushing import Flusher
 from warpsmith.records import Z95, Ratio
 
 TRIM = 0.1  # of the samples, at each end
@@ -47,15 +48,13 @@ def settled(gains: Sequence[Ratio], effort: Effort) -> bool:
 
 
 class Stopwatch:
-    def __init__(self) -> None:
-        self._flush = torch.empty(
-            torch.cuda.get_device_properties(0).L2_cache_size * 5 // 8, dtype=torch.int32, device="cuda"
-        )
+    def __init__(self, flush: Flusher) -> None:
+        self._flush = flush
         self._events = [torch.cuda.Event(enable_timing=True) for _ in range(2 * MOST_SAMPLES_QUEUED)]
         for event in self._events:
             event.record()
         self._shuffle = random.Random()
-        flushes = self._block([Rival(self._flush.zero_)], 5, 1e-3, nothing)[0]
+        flushes = self._block([Rival(flush)], 5, 1e-3, nothing)[0]
         self._flush_seconds = float(np.median(flushes)) / 1e6
 
     def _block(
@@ -75,7 +74,7 @@ class Stopwatch:
             began = perf_counter()
             torch.cuda._sleep(cycles)
             rivals[n].prepare()
-            self._flush.zero_()
+            self._flush()
             start.record(stream)
             rivals[n].call()
             end.record(stream)
@@ -95,7 +94,7 @@ class Stopwatch:
         before_block: Callable[[float], None] = lambda seconds: None,
         witness: Callable[[], None] = nothing,
     ) -> Timing:
-        """`before_block` learns how long the next block should take. `witness` follows one call of the first rival in each."""
+        """`before_block` learns how long a block should take. In each, `witness` follows a first rival's call."""
         began = perf_counter()
         before_block(0.0)
         warm, host_seconds = self._block(rivals, 2, 0.0, nothing)

@@ -1,0 +1,43 @@
+"""Empties the GPU's L2 cache of a kernel's data."""
+
+from collections.abc import Sequence
+
+import torch
+import triton
+import triton.language as tl
+
+LINE_BYTES = 128
+PROGRAMS = 256
+
+
+@triton.jit
+def demote(table_ptr):  # type: ignore[no-untyped-def]
+    start, lines = tl.load(table_ptr + 2 * tl.program_id(1)), tl.load(table_ptr + 2 * tl.program_id(1) + 1)
+    for first in range(tl.program_id(0).to(tl.int64) * 512, lines, tl.num_programs(0) * 512):
+        address = start + tl.minimum(first + tl.arange(0, 512), lines - 1) * 128
+        code: tl.constexpr = "applypriority.global.L2::evict_normal [$1], 128; mov.b32 $0, 0;"
+        tl.inline_asm_elementwise(code, "=r,l", [address], tl.int32, False, 1)
+
+
+class Flusher:
+    """Writes over a buffer larger than the cache.
+
+    Lines that were touched with `evict_last` outlive that, and would warm the cache for the next call, of the
+    same kernel or of its rival. So the tensors in play first go back to the normal priority.
+    """
+
+    def __init__(self) -> None:
+        size = torch.cuda.get_device_properties(0).L2_cache_size
+        self._filler = torch.empty(size * 5 // 8, dtype=torch.int32, device="cuda")
+        self._demote = demote.warmup(torch.int64, grid=(1,))
+        self.watch([])
+
+    def watch(self, tensors: Sequence[torch.Tensor]) -> None:
+        """Takes bytes that start on a line."""
+        table = [(tensor.data_ptr(), triton.cdiv(len(tensor), LINE_BYTES)) for tensor in tensors]
+        self._table = torch.tensor(table or [(0, 0)], device="cuda")
+        self._launch = self._demote[PROGRAMS, len(self._table), 1]
+
+    def __call__(self) -> None:
+        self._launch(self._table)
+        self._filler.zero_()
