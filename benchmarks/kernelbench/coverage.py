@@ -15,14 +15,23 @@ from pathlib import Path
 from typing import Any
 
 from warpsmith.errors import HostError, InputError
-from warpsmith.evaluators.evaluator import Evaluator
+from warpsmith.evaluators.evaluator import Dossier, Evaluator
 from warpsmith.evaluators.processes import Nursery
 from warpsmith.importer.models import Modeller
 from warpsmith.importer.suite import problem_files
+from warpsmith.records import Result
 from warpsmith.settings import Settings
 
 
-def attempt(path: Path, options: dict[str, str], modeller: Modeller, nursery: Nursery) -> dict[str, Any]:
+def check_once(evaluator: Evaluator, seed: str) -> Result:
+    def work(dossier: Dossier) -> Result:
+        dossier.build.simulate(evaluator.examiner, thorough=False)
+        return dossier.result()
+
+    return evaluator.attempt(seed, work, lambda result: result)
+
+
+def attempt(path: Path, options: dict[str, str], modeller: Modeller, nursery: Nursery, quick: bool) -> dict[str, Any]:
     began = time.monotonic()
     try:
         files = modeller.files(path, options)
@@ -35,7 +44,7 @@ def attempt(path: Path, options: dict[str, str], modeller: Modeller, nursery: Nu
         try:
             with Evaluator(written, Settings(), print, nursery) as evaluator:
                 evaluator.start()
-                result = evaluator.check(seed)
+                result = check_once(evaluator, seed) if quick else evaluator.check(seed)
         except (InputError, HostError) as error:
             return facts | {"outcome": "bad problem", "cause": str(error)}
     compiled = {"compiled": bool(result.resources), "toolchain": evaluator.venue.toolchain}
@@ -62,6 +71,7 @@ def main() -> None:
     parser.add_argument("--log", type=Path, required=True)
     parser.add_argument("--precision")
     parser.add_argument("--every", type=int, default=1, help="take only every n-th problem")
+    parser.add_argument("--quick", action="store_true", help="without a GPU: simulate one draw of each check, not all")
     given = parser.parse_args()
     rows = [json.loads(line) for line in given.log.read_text().splitlines()] if given.log.exists() else []
     done = {(row["folder"], row["name"]) for row in rows}
@@ -70,7 +80,11 @@ def main() -> None:
         for path in [path for folder in given.folders for path in problem_files(folder)][:: given.every]:
             if (path.parent.name, path.stem) not in done:
                 rows.append(
-                    {"folder": path.parent.name, "name": path.stem, **attempt(path, options, modeller, nursery)}
+                    {
+                        "folder": path.parent.name,
+                        "name": path.stem,
+                        **attempt(path, options, modeller, nursery, given.quick),
+                    }
                 )
                 print(json.dumps(rows[-1]), file=log, flush=True)
     report(rows)

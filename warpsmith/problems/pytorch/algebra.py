@@ -66,6 +66,8 @@ class Algebra(ast.NodeTransformer):
                 return ast.BinOp(a, ast.Mod(), b)
             case ast.Call(ast.Attribute(size, "to"), [dtype]) if self.is_size(size):  # a constexpr has no methods
                 return ast.Call(expression("tl.full"), [ast.List([]), size, dtype], [])
+            case ast.Call(ast.Attribute(attr="broadcast_to"), [size, shape]) if self.is_size(size):
+                return ast.Call(expression("tl.full"), [shape, size, expression("tl.int64")], [])
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:

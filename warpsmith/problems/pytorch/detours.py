@@ -17,7 +17,7 @@ LARGEST_LOWERED_WINDOW = 25
 torch.library.define(
     "warpsmith::convolution",
     "(Tensor x, Tensor weight, SymInt[] shape, int[] stride, int[] padding, int[] dilation, bool transposed, "
-    "int[] output_padding, int groups) -> Tensor",
+    "int[] output_padding, SymInt groups) -> Tensor",
     tags=[torch.Tag.needs_contiguous_strides],
 )
 torch.library.register_fake("warpsmith::convolution", lambda x, weight, shape, *_: x.new_empty(shape))

@@ -196,6 +196,9 @@ class Launcher(ast.NodeTransformer):
 
     def write(self, title: str) -> str:
         body = "\n".join(self._body())
+        for extent in self.trace.extents:
+            if len(re.findall(rf"\b{extent.name}\b", body)) == 1:
+                body = re.sub(rf"    {extent.name} = .*\n", "", body)
         if any(re.fullmatch(r"u\d+", name) for name in names_in(ast.parse(f"def run():\n{body}"))):
             raise ValueError("the shape of a result depends on the values of its inputs")
         borrowed = "".join(f"from {LIBRARY[name]} import {name}\n" for name in sorted(self.borrowed))

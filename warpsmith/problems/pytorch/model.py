@@ -59,6 +59,7 @@ class Survey(TorchDispatchMode):
             self.random |= torch.Tag.nondeterministic_seeded in func.tags and "attention" not in func._opname
             if func._opname == "convolution":
                 self.convolved.append(result.shape)
+                self.shapes.append(torch.Size([result.shape[1] // args[8]]))  # the channels of one group
             if func._opname == "native_group_norm":
                 self.shapes.append(torch.Size([args[4] // args[6]]))  # the channels of one group
         return result

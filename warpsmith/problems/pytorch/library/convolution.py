@@ -82,8 +82,8 @@ def convolution(x, weight, *, stride, padding, dilation, transposed, output_padd
         axes.append((size, made, taps, step, pad, gap))
     ins, outs = x.shape[1] // groups, weight.shape[1] if transposed else weight.shape[0] // groups
     out = x.new_empty((len(x), groups * outs, *(axis[1] for axis in axes)))
-    if outs < 4:  # too few channels for the tensor cores, as in a depthwise convolution
-        block_out, block_in = triton.next_power_of_2(outs), 1
+    if outs == 1:  # as in a depthwise convolution, which has no use for the tensor cores
+        block_out, block_in = 1, 1
     else:
         block_out, block_in = max(16, min(CONV_OUT, triton.next_power_of_2(outs))), CONV_IN
     grid = (len(x) * groups * triton.cdiv(math.prod(out.shape[2:]), CONV_POSITIONS), triton.cdiv(outs, block_out))
