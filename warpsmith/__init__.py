@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 from warpsmith.errors import HostError, InputError, SeedRejected
 
 if TYPE_CHECKING:
-    from warpsmith.api import ask, check, evolve, export, leaderboard, new, show, suite, tell
+    from warpsmith.api import ask, check, evolve, export, leaderboard, merge, new, report, show, suite, tell
     from warpsmith.search.progress import Listener
 
 __all__ = [
     "HostError", "InputError", "Listener", "SeedRejected",
-    "ask", "check", "evolve", "export", "leaderboard", "new", "show", "suite", "tell",
+    "ask", "check", "evolve", "export", "leaderboard", "merge", "new", "report", "show", "suite", "tell",
 ]  # fmt: skip
 
 

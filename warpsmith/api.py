@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from warpsmith import exporter, seeds
-from warpsmith.archive import Archive, ContestRow, Row
+from warpsmith.archive import Archive, ContestRow, Row, merging
 from warpsmith.archive.history import History, history
 from warpsmith.errors import InputError
 from warpsmith.importer.creating import new as new
@@ -109,6 +109,25 @@ def export(
     chosen = Settings.load(**settings)
     with Archive(chosen.archive) as archive:
         return exporter.export(archive, problem_or_id, Path(output), chosen.target, force=force, model_new=model_new)
+
+
+def report(output: PathLike, problem: str | None = None, force: bool = False, **settings: Any) -> Path:
+    """Writes one HTML page that works offline, on all problems or on one."""
+    from warpsmith.reporting import page
+
+    chosen, path = Settings.load(**settings), Path(output)
+    with Archive(chosen.archive) as archive:
+        if path.exists() and path.samefile(chosen.archive):
+            raise InputError(f"{path} is the archive")
+        exporter.write(path, page.render(archive, problem, chosen.target), force=force)
+    return path
+
+
+def merge(other: PathLike, **settings: Any) -> dict[str, int]:
+    """Copies another archive's content into this one. Gives the number of new rows by kind."""
+    Archive(Path(other)).database.close()  # before a new archive is made for nothing
+    with Archive(Settings.load(**settings).archive, create=True) as archive:
+        return merging.merge(archive.database, Path(other))
 
 
 def _best_informed(archive: Archive, problem: str | None, target: str | None) -> ContestRow:

@@ -6,13 +6,13 @@ from typing import NoReturn
 
 import click
 
-from warpsmith.cli import authoring, browsing, creating, diagnosing, searching
+from warpsmith.cli import authoring, browsing, creating, diagnosing, merging, reporting, searching
 from warpsmith.cli.output import emit, say
 from warpsmith.errors import HostError, InputError, SeedRejected
 
 COMMANDS = [
     searching.evolve, searching.check, browsing.leaderboard, browsing.show, browsing.export, browsing.seeds,
-    creating.new, creating.suite, authoring.ask, authoring.tell, diagnosing.doctor,
+    creating.new, creating.suite, authoring.ask, authoring.tell, merging.merge, reporting.report, diagnosing.doctor,
 ]  # fmt: skip
 
 

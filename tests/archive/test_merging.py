@@ -1,0 +1,71 @@
+import lzma
+from pathlib import Path
+
+import pytest
+from samples import GPU, KERNEL, NO_GPU, candidate, open_shelf, timed
+
+import warpsmith
+from warpsmith.archive import Archive
+from warpsmith.records import Exchange, Result, Verdict
+
+SEED = candidate()
+CHILD = candidate(KERNEL + "EDIT = 1\n", SEED, "tell")
+
+
+@pytest.fixture
+def other(home):
+    (home / "other").mkdir()
+    return home / "other"
+
+
+def test_a_laptop_proposes_and_a_gpu_host_takes_it_up(home, other):
+    _, host = open_shelf(home)
+    host.record(SEED, timed(1.0, standing="confirmed"), crowned=True)
+    _, laptop = open_shelf(other, NO_GPU)
+    for made in (SEED, CHILD):
+        laptop.record(made, Result(verdict=Verdict.CORRECT))
+    laptop.log(Exchange(role="edit", author="tell", parent=SEED.id, candidate=CHILD.id, prompt="?", reply="!"))
+    assert warpsmith.merge(other / "warpsmith.db") == {"candidates": 1, "results": 2, "exchanges": 1}
+    assert warpsmith.merge(other / "warpsmith.db") == {"candidates": 0, "results": 0, "exchanges": 0}
+    assert host.backlog() == [CHILD]
+    assert warpsmith.show(CHILD.id).exchanges[0].reply == "!"
+
+
+def test_devices_stay_apart_and_the_faster_champion_leads(home, other):
+    _, ours = open_shelf(home)
+    ours.record(SEED, timed(1.0, standing="confirmed"), crowned=True)
+    for venue, speedup in ((GPU.model_copy(update={"device": "NVIDIA H200"}), 3.0), (GPU, 2.0)):
+        _, theirs = open_shelf(other, venue)
+        theirs.record(SEED, timed(1.5, 1.5, standing="confirmed"), crowned=True)
+        theirs.record(CHILD, timed(speedup, standing="confirmed"), crowned=True)
+    warpsmith.merge(other / "warpsmith.db")
+    ranks = {(row["device"][-4:], row["id"], row["rank"]): row["speedup"] for row in warpsmith.leaderboard()}
+    expected = {("H100", CHILD.id, 1): 2, ("H100", SEED.id, 2): 1, ("H200", CHILD.id, 1): 3, ("H200", SEED.id, 2): 1.5}
+    assert ranks == pytest.approx(expected)
+    assert len(ours.result(SEED.id).measurements) == 1
+    assert ours.elites() == [CHILD.id, SEED.id]
+
+
+def test_refuses_what_is_no_other_archive(home):
+    with pytest.raises(warpsmith.InputError, match="no archive"):
+        warpsmith.merge("missing.db")
+    assert not (home / "warpsmith.db").exists()
+    open_shelf(home)
+    with pytest.raises(warpsmith.InputError, match="itself"):
+        warpsmith.merge("warpsmith.db")
+
+
+def test_an_archive_of_format_1_opens_and_merges_whole(home):
+    stored = Path(__file__).parents[2] / "benchmarks/agents/replies.db.xz"
+    (home / "old.db").write_bytes(lzma.decompress(stored.read_bytes()))
+    assert warpsmith.merge("old.db")["candidates"] == 582
+    for path in ("old.db", "warpsmith.db"):
+        with Archive(home / path) as archive:
+            pairs = archive.database.query("SELECT contest, candidate FROM results")
+            shelves = {contest.id: archive.shelf(contest) for contest in archive.contests()}
+            entries = [shelves[contest].entry(id) for contest, id in pairs]
+            assert [entry.id for entry in entries] == [id for _, id in pairs]
+            assert sum(bool(entry.result.measurements) for entry in entries) > 500
+            assert len(archive.exchanges("reply NOT NULL")) == 34
+        champion = warpsmith.show("9ad3f6a36f8e", archive=path)
+        assert max(found.result.speedup.value for found in champion.appearances if found.result.speedup) > 1.34
