@@ -1,63 +1,45 @@
 """`leaderboard`, `show`, `export` and `seeds`, which run no kernel."""
 
-import itertools
-from collections import Counter
 from typing import Any
 
 import click
 
 from warpsmith import api
-from warpsmith.archive import Row
 from warpsmith.archive.history import Appearance
 from warpsmith.cli import options
 from warpsmith.cli.output import emit, say, table
+from warpsmith.reporting import tables
 from warpsmith.seeds import bundled
 
 SHOWN = 10
+FORMATS = {"csv": tables.as_csv, "markdown": tables.as_markdown}
 DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
-
-
-def cells(row: Row, ranks: Counter[int | None]) -> list[str]:
-    timed = ["-"] * 4
-    if row["rank"]:
-        rank = f"{'=' * (ranks[row['rank']] > 1)}{row['rank']}"
-        timed = [
-            rank,
-            f"{row['time_us']:.2f}",
-            f"{row['speedup']:.3f}x",
-            f"{row['speedup_low']:.3f}-{row['speedup_high']:.3f}",
-        ]
-    return [timed[0], row["id"], *timed[1:], row["verdict"], row["standing"], row["agent"]]
 
 
 @click.command()
 @click.argument("problem", required=False)
 @click.option(
-    "--top", type=click.IntRange(1), metavar="N", help=f"rows for each device (default: {SHOWN}; with --json, all)"
+    "--top", type=click.IntRange(1), metavar="N", help=f"rows for each device (default: {SHOWN}; all in JSON and CSV)"
 )
+@click.option("--format", "form", type=click.Choice(list(FORMATS)), help="print it for a spreadsheet or a document")
 @options.settings("archive", "target")
 @options.as_json
-def leaderboard(problem: str | None, top: int | None, as_json: bool, **settings: Any) -> None:
+def leaderboard(problem: str | None, top: int | None, form: str | None, as_json: bool, **settings: Any) -> None:
     """Rank the candidates of each problem and device."""
-    rows = api.leaderboard(problem, top=top or (None if as_json else SHOWN), **settings)
+    if form and as_json:
+        raise click.UsageError("pass either --format or --json")
+    rows = api.leaderboard(problem, top=top or (None if as_json or form == "csv" else SHOWN), **settings)
     if as_json:
         emit(rows)
-        return
-    if not rows:
-        say("No candidate has passed yet.")
-    for _, grouped in itertools.groupby(
-        rows, lambda row: (row["problem"], row["target"], row["device"], row["toolchain"])
-    ):
-        group = list(grouped)
-        first, ranks = group[0], Counter(row["rank"] for row in group)
-        where = f"on {first['device']} ({first['target']}; {first['toolchain']})"
-        say(
-            f"{first['problem']} {where if first['device'] else 'for ' + first['target'] + ', unmeasured'}",
-            colour="cyan",
-        )
-        heads = ["rank", "id", "time us", "speed-up", "95% interval", "verdict", "standing", "agent"]
-        table(heads, [cells(row, ranks) for row in group], right=["rank", "time us", "speed-up"])
-        say()
+    elif form:
+        say(FORMATS[form](rows).rstrip("\n"))
+    elif not rows:
+        say(tables.EMPTY)
+    else:
+        for group in tables.by_venue(rows):
+            say(tables.title(group[0]), colour="cyan")
+            table(tables.HEADS, tables.cells(group), right=tables.NUMERIC)
+            say()
 
 
 def print_appearance(appearance: Appearance) -> None:

@@ -1,0 +1,24 @@
+"""`report`, which writes the archive as an HTML page."""
+
+from typing import Any
+
+import click
+
+from warpsmith import api
+from warpsmith.cli import options
+from warpsmith.cli.output import emit, say
+
+
+@click.command()
+@click.argument("problem", required=False)
+@click.option("-o", "--output", required=True, metavar="FILE", help="the page to write")
+@click.option("--force", is_flag=True, help="overwrite that file")
+@options.settings("archive", "target")
+@options.as_json
+def report(output: str, as_json: bool, **how: Any) -> None:
+    """Write one HTML page on all problems, or on PROBLEM. It works offline."""
+    path = api.report(output, **how)
+    if as_json:
+        emit({"path": output})
+    else:
+        say(f"Wrote {output}. Open {path.absolute().as_uri()} in a browser.")
