@@ -29,7 +29,7 @@ AFFINE = """
             return x * self.gain
     rows, width = 4096, 1024
     def get_inputs():
-        return [torch.rand(rows, width)]
+        return [torch.rand(rows, width, device="cuda").cuda()]
     def get_init_inputs():
         return [width]
 """

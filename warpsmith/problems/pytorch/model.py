@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -35,6 +36,22 @@ class Function(torch.nn.Module):
     def __init__(self, function: Any) -> None:
         super().__init__()
         self.forward = function
+
+
+class OnDefaultDevice(TorchFunctionMode):
+    """A file that names the GPU must also make its tensors without memory, and on the CPU."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.device = torch.get_default_device()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def moved(value: Any) -> Any:
+            return self.device if isinstance(value, str | torch.device) and str(value).startswith("cuda") else value
+
+        if func is Tensor.cuda:
+            return args[0].to(self.device)
+        return func(*map(moved, args), **{name: moved(value) for name, value in (kwargs or {}).items()})
 
 
 class Survey(TorchDispatchMode):
@@ -131,11 +148,12 @@ class ModelFile:
     def build(self, case: Parameters) -> Instance:
         """On the default device."""
         names: dict[str, Any] = {"__name__": "warpsmith_problem", "__file__": str(self.path)}
-        exec(compile(sizes.resized(self.tree, case), self.path, "exec"), names)
-        model, init = names["Model"], list(names.get("get_init_inputs", list)())
-        model = model(*init) if isinstance(model, type) else model
-        module = model if isinstance(model, torch.nn.Module) else Function(model)
-        made = names["get_inputs"]()
+        with OnDefaultDevice():
+            exec(compile(sizes.resized(self.tree, case), self.path, "exec"), names)
+            model, init = names["Model"], list(names.get("get_init_inputs", list)())
+            model = model(*init) if isinstance(model, type) else model
+            module = model if isinstance(model, torch.nn.Module) else Function(model)
+            made = names["get_inputs"]()
         inputs = list(made) if isinstance(made, list | tuple) else [made]
         weights = weights_of(settle(module, bool(self.options.get("EVAL"))))
         return Instance(module, init, *tree_map_only(Tensor, self._cast, (inputs, weights)))
@@ -220,10 +238,16 @@ class ModelFile:
         """The names that a problem file defines."""
         instances = self._instances(checks := self.own_checks())
 
+        def make_inputs(**case: Any) -> list[Any]:
+            arguments = self.make_inputs(**case)
+            if shapes_of(arguments) not in instances:  # where there are no checks, the judge derives its own
+                instances[shapes_of(arguments)] = self.outline(case)
+            return arguments
+
         def reference(*arguments: Any) -> Any:
             return instances[shapes_of(arguments)](*arguments)
 
         parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in self.names]
         vars(reference)["__signature__"] = inspect.Signature(parameters)
-        made = {"CASES": self.cases, "CHECKS": checks, "make_inputs": self.make_inputs, "reference": reference}
+        made = {"CASES": self.cases, "CHECKS": checks, "make_inputs": make_inputs, "reference": reference}
         return {"ALLOWED_OPS": self.vendor_ops(), **self.options, **made}
