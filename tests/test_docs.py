@@ -33,7 +33,8 @@ def test_commands_and_links_exist(page):
         name, *words = shlex.split(line, comments=True)
         known = {flag for option in cli.program.commands[name].params for flag in option.opts + option.secondary_opts}
         assert {word for word in words if word.startswith("-")} <= known
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+    prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.DOTALL)
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
         assert (linked := page.parent / (target or page.name)).exists()
         assert not anchor or re.search(f"^#+ {anchor.replace('-', '.')}", linked.read_text(), re.MULTILINE | re.I)
 

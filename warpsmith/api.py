@@ -117,9 +117,7 @@ def report(output: PathLike, problem: str | None = None, force: bool = False, **
 
     chosen, path = Settings.load(**settings), Path(output)
     with Archive(chosen.archive) as archive:
-        if path.exists() and path.samefile(chosen.archive):
-            raise InputError(f"{path} is the archive")
-        exporter.write(path, page.render(archive, problem, chosen.target), force=force)
+        exporter.write(archive, path, page.render(archive, problem, chosen.target), force=force)
     return path
 
 

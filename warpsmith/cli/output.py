@@ -1,16 +1,15 @@
 """Printing. Text from kernels and models must not be able to steer the terminal."""
 
-import re
 from collections.abc import Sequence
 
 import click
 from pydantic_core import to_json
 
-CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+from warpsmith.display import visible
 
 
 def tame(text: str) -> str:
-    return CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+    return visible(text, keep="\n\t")
 
 
 def say(text: str = "", *, error: bool = False, colour: str | None = None, bold: bool = False) -> None:

@@ -118,7 +118,10 @@ class Station:
 
     def referee(self) -> Bench:
         if not (self._referee and self._referee.worker.alive):
-            cache_folder().mkdir(parents=True, exist_ok=True)
+            try:
+                cache_folder().mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise HostError(f"cannot make {cache_folder()} ({error.strerror}); set XDG_CACHE_HOME") from error
             reach = Confinement(gpu=True, reads=[Path("/")], writes=[cache_folder()])
             birth = confined(self.settings, "bench:Referee", reach).model_copy(update={"memory_bytes": None})
             self._referee, self._baselines = Bench(self, birth), {}

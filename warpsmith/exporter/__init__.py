@@ -6,6 +6,7 @@ from pathlib import Path
 from warpsmith import evidence
 from warpsmith.archive import Archive
 from warpsmith.archive.history import History, history
+from warpsmith.display import visible
 from warpsmith.errors import InputError
 
 
@@ -41,11 +42,12 @@ def header(chosen: History) -> str:
         lines += [f"  {case.case}: {evidence.describe_case(case)}" for case in result.measurements]
     if not any(appearance.result.measurements for appearance in held):
         lines += ["", "Unmeasured: it has no time on any GPU for the problem as it is now."]
-    printable = ("".join(letter if letter.isprintable() else " " for letter in line) for line in lines)
-    return "".join(f"# {line}".rstrip() + "\n" for line in printable)
+    return "".join(f"# {visible(line)}".rstrip() + "\n" for line in lines)
 
 
-def write(path: Path, text: str, *, force: bool) -> None:
+def write(archive: Archive, path: Path, text: str, *, force: bool) -> None:
+    if path.exists() and path.samefile(archive.database.path):
+        raise InputError(f"{path} is the archive")
     try:
         if not (path.is_file() and path.read_bytes() == text.encode()):
             with path.open("w" if force else "x", encoding="utf-8") as file:
@@ -60,12 +62,10 @@ def export(
     archive: Archive, what: str, path: Path, target: str | None, *, force: bool, model_new: bool = False
 ) -> History:
     chosen = choose(archive, what, target)
-    if path.exists() and path.samefile(archive.database.path):
-        raise InputError(f"{path} is the archive")
     source = chosen.candidate.source
     if model_new:
         from warpsmith.importer.exporting import with_model_new
 
         source = with_model_new(source, archive.problem_path(chosen.candidate.problem))
-    write(path, f"{header(chosen)}\n{source}", force=force)
+    write(archive, path, f"{header(chosen)}\n{source}", force=force)
     return chosen

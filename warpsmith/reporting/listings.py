@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from warpsmith.archive.history import diff
+from warpsmith.display import clip
 from warpsmith.records import Candidate
-from warpsmith.reporting.text import clip
 
 MOST_LINES = 500
 MOST_COLUMNS = 240

@@ -6,8 +6,8 @@ import jinja2
 
 from warpsmith import evidence
 from warpsmith.archive import Archive
+from warpsmith.display import clip, visible
 from warpsmith.reporting import charts, contents, tables
-from warpsmith.reporting.text import clip, visible
 
 
 def _shown(value: object) -> object:

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
 from warpsmith.archive import Row
-from warpsmith.reporting.text import visible
+from warpsmith.display import visible
 
 HEADS = ("rank", "id", "time us", "speed-up", "95% interval", "verdict", "standing", "agent")
 NUMERIC = ("rank", "time us", "speed-up")

@@ -5,6 +5,7 @@ import textwrap
 from typing import NamedTuple
 
 from warpsmith.agents import knobs
+from warpsmith.display import clip
 from warpsmith.errors import InputError
 from warpsmith.limits import REPLY_BYTES
 from warpsmith.problems.files import vet_kernel
@@ -14,7 +15,7 @@ FENCE = re.compile(r"( *)(`{3,}|~{3,})[\w+ -]*")
 HYPOTHESIS = re.compile(r"^[^\w\n]*(?:\d+\W{1,4})?Hypothesis[^:\n]{0,8}:[* ]*(.+)", re.MULTILINE | re.IGNORECASE)
 THOUGHTS = ("think", "thinking", "reasoning")
 RUN = re.compile(r"^(def run\b|run\s*=)", re.MULTILINE)
-HYPOTHESIS_CHARACTERS = 500
+HYPOTHESIS_CHARACTERS = 800
 
 
 class Unusable(Exception):
@@ -43,7 +44,7 @@ def answer(reply: str) -> str:
 
 
 def hypotheses(reply: str) -> list[str]:
-    return [line.strip("* ")[:HYPOTHESIS_CHARACTERS] for line in HYPOTHESIS.findall(answer(reply))]
+    return [clip(line.strip("* "), HYPOTHESIS_CHARACTERS) for line in HYPOTHESIS.findall(answer(reply))]
 
 
 def _changes(text: str) -> list[Edit | str]:
