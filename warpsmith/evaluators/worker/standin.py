@@ -68,7 +68,9 @@ class Driver:
     def launcher_cls(self, source: Any, metadata: Any) -> Callable[..., None]:
         def launch(*_: object) -> None:
             if size := getattr(metadata, "global_scratch_size", 0):  # fails, as on a GPU, with no allocator set
-                _allocation._allocator.get()(size, metadata.global_scratch_align, 0)
+                allocator = _allocation._allocator.get()  # a kernel's own would ask for the real GPU
+                if isinstance(allocator, _allocation.NullAllocator):
+                    allocator(size, metadata.global_scratch_align, 0)
 
         return launch
 
