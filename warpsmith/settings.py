@@ -4,7 +4,7 @@ import difflib
 import os
 import tomllib
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
 
@@ -23,7 +23,7 @@ class Settings(Record, allow_inf_nan=False):
     target: str | None = setting(None, "what to compile for (default: the GPU present, or else sm_90)")
     timeout: PositiveFloat | None = setting(None, "seconds that one run of a kernel may take")
     workers: PositiveInt | None = setting(None, "candidates compiled at once (default: one per core)")
-    memory_gib: PositiveFloat = setting(16.0, "the cap on a candidate's host memory")
+    memory_gib: Annotated[float, Field(ge=2, le=1e6)] = setting(16.0, "the cap on a candidate's host memory")
     sandbox: bool = setting(True, "confine candidates; turn it off only for code that you trust")
     compile_mode: Literal["default", "max-autotune-no-cudagraphs"] = setting(
         "default", "the mode of the torch.compile baseline"

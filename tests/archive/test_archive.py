@@ -161,3 +161,16 @@ def test_leaves_other_files_alone(tmp_path, make, cause):
     with pytest.raises(InputError, match=cause):
         Archive(path, create=True)
     assert path.read_bytes() == before
+
+
+def test_a_read_only_archive_is_read_and_left_as_it_is(tmp_path, monkeypatch):
+    archive, shelf = open_shelf(tmp_path)
+    shelf.record(SEED, timed(2.0), crowned=True)
+    archive.database.close()
+    monkeypatch.setattr("os.access", lambda *_: False)  # file modes do not bind root
+    before = set(tmp_path.iterdir())
+    reader = Archive(tmp_path / "warpsmith.db")
+    assert column(reader, "id") == [SEED.id]
+    assert set(tmp_path.iterdir()) == before
+    with pytest.raises(InputError, match="read-only"):
+        Archive(reader.database.path, create=True)

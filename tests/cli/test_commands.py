@@ -63,6 +63,8 @@ def test_bad_input_gets_one_line_and_harms_nothing(run, home, file, text, cause)
         ("evolve softmax --problem nowhere.py", "No such file"),
         ("evolve softmax --candidates many", "`candidates`"),
         ("evolve softmax --archive no/folder.db", "no such folder"),
+        ("check softmax --memory-gib 1e30", "`memory_gib`"),
+        ("leaderboard --top 99999999999999999999999", "range"),
         ("check", "Missing argument"),
         ("leaderboard", "no archive"),
     ],

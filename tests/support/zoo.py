@@ -86,6 +86,11 @@ silu("reads a size back", "correct", "out, x.numel(),", "out, torch.full((), len
 silu("joins its side stream", "correct", LAUNCH,
      "    side.wait_stream(torch.cuda.current_stream())\n    with torch.cuda.stream(side):\n    " + LAUNCH
      + "    torch.cuda.current_stream().wait_stream(side)\n", extra="side = torch.cuda.Stream()\n")  # fmt: skip
+silu("is a custom operator", "correct", "def run(x):",
+     "@torch.library.custom_op('zoo::silu', mutates_args=())\ndef run(x: torch.Tensor) -> torch.Tensor:")  # fmt: skip
+silu("hides PyTorch in a custom operator", "invalid", "return out", "return x * x.sigmoid()", "def run(x):",
+     "@torch.library.custom_op('zoo::silu', mutates_args=())\ndef run(x: torch.Tensor) -> torch.Tensor:")  # fmt: skip
+silu("is wrong at zero", "wrong", "x * tl.sigmoid(x)", "x * x * tl.sigmoid(x) / x", says="signed")
 AUTOTUNE = (
     "@triton.jit",
     "@triton.autotune([triton.Config({}, num_warps=n) for n in (2, 4)], key=['size'])\n@triton.jit",
@@ -284,6 +289,65 @@ update("silently wrong on a derived shape", "wrong", "triton.cdiv(len(x), 2048)"
 update("skips the update", "wrong", "mask=inside) + x", "mask=inside)", says="output 2")
 update("finite for infinite", "wrong", '-float("inf")', "-3e38")
 update("infinite with the wrong sign", "wrong", '-float("inf")', 'float("inf")')
+
+rows = family(
+    """
+    CASES = [{"rows": 2048, "cols": 1024}]
+    CHECKS = [{"rows": 9, "cols": 1000}]
+    def make_inputs(rows, cols): return torch.randn(rows, cols, dtype=torch.bfloat16), torch.ones(cols), torch.zeros(())
+    def reference(x, gain, bias):
+        peak = x.abs().amax(1, keepdim=True).float()
+        return peak * gain + bias, x.abs().mean(1), (x / (peak / 127)).round().to(torch.int8), peak.mean()
+    """,
+    """
+    from triton.language.extra import libdevice
+
+    @triton.jit
+    def kernel(x_ptr, gain_ptr, bias_ptr, y_ptr, mean_ptr, code_ptr, sum_ptr, cols):
+        row, col = tl.program_id(0), tl.arange(0, 1024)
+        x = tl.load(x_ptr + row * cols + col, mask=col < cols, other=0.0).to(tl.float32)
+        peak, gain = tl.max(tl.abs(x)), tl.load(gain_ptr + col, mask=col < cols)
+        tl.store(y_ptr + row * cols + col, peak * gain + tl.load(bias_ptr), mask=col < cols)
+        tl.store(mean_ptr + row, tl.sum(tl.abs(x)) / cols)
+        tl.store(code_ptr + row * cols + col, libdevice.rint(x * (127 / peak)).to(tl.int8), mask=col < cols)
+        tl.atomic_add(sum_ptr, peak)
+
+    def run(x, gain, bias):
+        y, mean, total = gain.new_empty(x.shape), x.new_empty(len(x)), gain.new_zeros(())
+        code = torch.empty_like(x, dtype=torch.int8)
+        kernel[(len(x),)](x, gain, bias, y, mean, code, total, x.shape[1])
+        return y, mean, code, total / len(x)
+    """,
+)
+rows("quantizes by a reciprocal, and has PyTorch divide a scalar", "correct")
+rows("ignores a gain of ones", "wrong", "peak * gain", "peak + 0 * gain")
+rows("ignores a bias of zeros", "wrong", " + tl.load(bias_ptr)", "", says="varied")
+rows("leaves the last column out of a maximum", "wrong", "tl.max(tl.abs(x))", "tl.max(tl.abs(x) * (col < cols - 1))")
+rows("divides a few sums by the padded width", "wrong", ") / cols", ") / 1024", says="output 1")
+rows("truncates instead of rounding", "wrong", "libdevice.rint", "libdevice.trunc", says="output 2")
+
+attend = family(
+    """
+    CASES = [{"length": 64}]
+    CHECKS = CASES
+    def make_inputs(length): return [torch.randn(length, 64, dtype=torch.bfloat16) for _ in "qkv"]
+    def reference(q, k, v): return torch.nn.functional.scaled_dot_product_attention(q[None], k[None], v[None])[0]
+    """,
+    """
+    @triton.jit
+    def kernel(q_ptr, k_ptr, v_ptr, out_ptr):
+        at = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)
+        scores = tl.dot((tl.load(q_ptr + at) * 0.18033688).to(tl.bfloat16), tl.load(k_ptr + at).T)
+        weights = tl.exp2(scores - tl.max(scores, 1)[:, None])
+        tl.store(out_ptr + at, tl.dot(weights.to(tl.bfloat16), tl.load(v_ptr + at)) / tl.sum(weights, 1)[:, None])
+
+    def run(q, k, v):
+        kernel[(1,)](q, k, v, out := torch.empty_like(q))
+        return out
+    """,
+)
+attend("attention that scales its queries first", "correct", "q_ptr + at) *", "q_ptr + at).to(tl.float32) *")
+attend("attention without the maximum", "wrong", " - tl.max(scores, 1)[:, None]", "", says="large")
 
 rare = family(
     SILU_PROBLEM,

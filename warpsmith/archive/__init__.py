@@ -14,7 +14,7 @@ from warpsmith.archive.shelf import Shelf, read_candidate, read_exchanges
 from warpsmith.errors import InputError
 from warpsmith.problems.files import Problem, read_problem
 from warpsmith.records import Candidate, Exchange, Venue
-from warpsmith.targets import Target
+from warpsmith.targets import Target, find
 
 __all__ = ["Archive", "ContestRow", "Row", "Shelf"]
 
@@ -81,6 +81,8 @@ class Archive:
 
     def contests(self, problem: str | None = None, target: str | None = None) -> list[ContestRow]:
         """By problem and target, the latest first."""
+        if target and not self.database.query("SELECT 1 FROM contests WHERE target = ?", target):
+            find(target)  # an unknown name is a mistake, where a known one merely has no results
         names = [self.problem_named(problem)] if problem else self.problems()
         return [
             ContestRow(*fields, current=held == now)  # type: ignore[misc]

@@ -1,6 +1,7 @@
 """The SQLite file: opening it safely, and transactions that threads can share."""
 
 import contextlib
+import os
 import sqlite3
 import threading
 import time
@@ -15,15 +16,29 @@ FORMAT = 1
 CHECKPOINT_SECONDS = 2.0
 
 
+def is_read_only(path: Path) -> bool:
+    return not (os.access(path, os.W_OK) and os.access(path.resolve().parent, os.W_OK))
+
+
+def address(path: Path) -> str:
+    """Even to read, SQLite makes files beside an archive, unless it is told that nothing can write to that."""
+    frozen = path.exists() and is_read_only(path) and not Path(f"{path.resolve()}-wal").exists()
+    return path.absolute().as_uri() + ("?immutable=1" if frozen else "")
+
+
 class Database:
     def __init__(self, path: Path, *, create: bool) -> None:
         if not create and not path.exists():
             raise InputError(f"there is no archive at {path}; `warpsmith evolve` makes one")
+        if create and path.exists() and is_read_only(path):
+            raise InputError(f"the archive {path} or its folder is read-only")
         self.path = path
         self._lock = threading.RLock()
         self._checkpointed = 0.0
         with self._explained():
-            self._connection = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
+            self._connection = sqlite3.connect(
+                address(path), uri=True, timeout=60, isolation_level=None, check_same_thread=False
+            )
         try:
             self._prepare(create)
         except BaseException:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from warpsmith.archive.database import Database
+from warpsmith.archive.database import Database, address
 from warpsmith.errors import InputError
 
 COUNTED = ("candidates", "results", "exchanges")
@@ -27,7 +27,7 @@ def merge(database: Database, other: Path) -> dict[str, int]:
         columns = ", ".join(f'"{name}"' for name in names)
         database.query(f"INSERT OR IGNORE INTO main.{table} ({columns}) SELECT {taken} FROM {source} {rest}")
 
-    database.query("ATTACH ? AS other", str(other))
+    database.query("ATTACH ? AS other", address(other))
     try:
         with database.transaction():
             before = counts()

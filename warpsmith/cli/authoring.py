@@ -37,7 +37,7 @@ def ask(seed: str | None, as_json: bool, **how: Any) -> None:
 
 @click.command()
 @click.argument("file", type=click.File("rb"), default="-")
-@click.option("--ticket", type=int, help="the prompt that it answers (default: the latest)")
+@click.option("--ticket", type=click.IntRange(1, 10**9), help="the prompt that it answers (default: the latest)")
 @parent
 @click.option("--defer", is_flag=True, help="only store it, for the next `evolve` to take up")
 @options.settings("archive", *options.EVALUATION)

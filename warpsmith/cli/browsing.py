@@ -19,7 +19,10 @@ DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 @click.command()
 @click.argument("problem", required=False)
 @click.option(
-    "--top", type=click.IntRange(1), metavar="N", help=f"rows for each device (default: {SHOWN}; all in JSON and CSV)"
+    "--top",
+    type=click.IntRange(1, 10**9),
+    metavar="N",
+    help=f"rows for each device (default: {SHOWN}; all in JSON and CSV)",
 )
 @click.option("--format", "form", type=click.Choice(list(FORMATS)), help="print it for a spreadsheet or a document")
 @options.settings("archive", "target")

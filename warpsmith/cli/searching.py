@@ -91,6 +91,8 @@ def check(kernel: str, as_json: bool, **how: Any) -> int:
     """Give one verdict on KERNEL."""
     with Live() as live:
         result = api.check(kernel, listener=live, **how)
+        if how["timed"] and not (result.measurements or result.verdict.rejected):
+            live.warn("nothing was timed, as the target's GPU is not here")
     if as_json:
         emit(facts(result))
     else:

@@ -1,5 +1,7 @@
 """The rules of fair play, judged on what a plan does and never on the source's text."""
 
+import math
+
 from warpsmith.evaluators.messages import Case, Rejected, Spec
 from warpsmith.evaluators.plan import LAUNCH, READ_BACK, Call, Plan, Recording, View
 from warpsmith.limits import READ_BACK_BYTES
@@ -58,7 +60,9 @@ def _follow(call: Call, case: Case, derived: set[int], allowed: set[str]) -> set
             if name in ("copy_", "fill_", "zero_") and _covers(step.arguments.views[0], call, first_own):
                 used = {view.buffer for view in step.arguments.views[1:]}
                 computed -= written
-            if used & derived and name not in MOVES and name.rstrip("_") not in allowed:
+            # Such as dividing a kernel's sum by a count.
+            finishing = used & derived <= computed and all(math.prod(view.shape) == 1 for view in step.arguments.views)
+            if used & derived and name not in MOVES and name.rstrip("_") not in allowed and not finishing:
                 raise invalid(f"PyTorch does the work: it calls `{name}` on data that comes from the inputs")
             derived |= written if used & derived else set()
             computed |= written if used & computed or name.rstrip("_") in allowed else set()
@@ -74,9 +78,7 @@ def _follow(call: Call, case: Case, derived: set[int], allowed: set[str]) -> set
 def _covers(view: View, call: Call, first_own: int) -> bool:
     """Whether the view is all of a buffer that the call has allocated."""
     bits = "".join(filter(str.isdigit, view.dtype.partition("_")[0])) or "8"
-    size = int(bits) // 8
-    for extent in view.shape:
-        size *= extent
+    size = int(bits) // 8 * math.prod(view.shape)
     return (
         first_own <= view.buffer < first_own + len(call.buffers) and size == call.buffers[view.buffer - first_own].size
     )

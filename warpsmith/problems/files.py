@@ -38,7 +38,7 @@ def parse(source: str, name: str) -> ast.Module:
     try:
         return ast.parse(source, name)
     except SyntaxError as error:
-        raise InputError(f"{name}, line {error.lineno}: syntax error: {error.msg}") from error
+        raise InputError(f"{name}, line {error.lineno or 1}: syntax error: {error.msg}") from error
     except (ValueError, RecursionError, MemoryError) as error:
         raise InputError(f"{name} cannot be parsed: {error}") from error
 

@@ -2,7 +2,7 @@
 
 import ast
 import functools
-import importlib.util
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 from warpsmith.targets import Target
@@ -14,7 +14,7 @@ BLACKWELL = ("tcgen05", "tmem_", "subslice", "async_dot_scaled", "mBarriers", "t
 
 
 def _package(name: str) -> Path | None:
-    spec = importlib.util.find_spec(name)
+    spec = PathFinder.find_spec(name)  # TLX replaces its own entry in `sys.modules` when it is imported
     return Path(spec.origin).parent if spec and spec.origin else None
 
 

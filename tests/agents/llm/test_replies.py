@@ -18,6 +18,7 @@ def fenced(source):
     [
         edit(OLD, NEW),
         edit(OLD, NEW).replace("\n", "\r\n"),
+        edit(OLD, NEW).replace("\n", "\r"),
         edit(OLD + "   ", NEW),
         edit("torch.empty_like(x)", "x.new_empty(x.shape)"),
         fenced(edit(OLD, NEW)),

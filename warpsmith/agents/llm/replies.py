@@ -35,7 +35,7 @@ def answer(reply: str) -> str:
     """What follows the reasoning. Some servers leave out its opening tag."""
     if len(reply.encode(errors="replace")) > REPLY_BYTES:
         raise Unusable(f"the reply is larger than the limit of {REPLY_BYTES >> 20} MiB")
-    reply = reply.removeprefix("\ufeff").replace("\r\n", "\n").encode(errors="replace").decode()
+    reply = re.sub("\r\n?", "\n", reply.removeprefix("\ufeff")).encode(errors="replace").decode()
     for tag in THOUGHTS:
         reply = reply.rpartition(f"</{tag}>")[2]
         if reply.lstrip().startswith(f"<{tag}>"):

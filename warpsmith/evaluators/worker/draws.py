@@ -1,49 +1,86 @@
 """The ways in which a case's floating-point inputs are redrawn, so that weak inputs hide no fault."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-Change = Callable[[Tensor], Tensor]
+from warpsmith.evaluators.plan import View
+
+# From a buffer's values, and the argument that views it, to new values. Most keep a zero as it is, since
+# zeros are often structure: padding, or the empty half of a triangle.
+Change = Callable[[Tensor, View], Tensor]
 
 
-def signed(values: Tensor) -> Tensor:
+def signed(values: Tensor, view: View) -> Tensor:
     return torch.where(torch.rand_like(values) < 0.5, values, -values)
 
 
-def shifted(values: Tensor) -> Tensor:
-    """Zeros stay, since they are often structure: padding, or the empty half of a triangle."""
+def signed_with_zeros(values: Tensor, view: View) -> Tensor:
+    return signed(values, view) * (torch.rand_like(values) > 1 / 16)
+
+
+def negative(values: Tensor, view: View) -> Tensor:
+    return -values.abs()
+
+
+def shifted(values: Tensor, view: View) -> Tensor:
     spread = values[values.isfinite()].std(correction=0)
     return torch.where(values == 0, values, values + 3 * spread)
 
 
 def scaled(factor: float) -> Change:
-    return lambda values: values * factor
+    return lambda values, view: values * factor
 
 
 def sunk(factor: float) -> Change:
     """So far below zero that a running maximum which starts at 0 makes `exp` underflow."""
-    return lambda values: torch.where(values == 0, values, -(values.abs() + 1) * factor)
+    return lambda values, view: torch.where(values == 0, values, -(values.abs() + 1) * factor)
+
+
+def spiked(values: Tensor, view: View) -> Tensor:
+    """The largest values stand last along each dimension, where a loop or a mask that stops short misses them."""
+    new, peak = values.clone(), values.nan_to_num(0, 0, 0).abs().max()
+    shape = [size if stride else 1 for size, stride in zip(view.shape, view.strides, strict=True)]
+    for axis in (axis for axis, size in enumerate(shape) if size > 1):
+        edge = new.as_strided(shape, view.strides, view.offset).select(axis, -1)
+        edge.copy_(edge.abs() + 3 * peak)
+    return torch.where(values == 0, values, new)
+
+
+def varied(values: Tensor, view: View) -> Tensor:
+    """For a constant, such as a gain of ones or a bias of zeros, which a kernel could simply ignore."""
+    return values + torch.rand_like(values) if is_constant(values) else values
+
+
+class Draw(NamedTuple):
+    inputs: slice  # of those that may change
+    changes: list[Change]  # the first that keeps the reference well defined is taken
+    amplifies: bool = False  # it looks for overflow and omission, and magnifies honest roundings
 
 
 PLAIN, RESEEDED = "plain", "reseeded"
 EVERY, FIRST, LAST = slice(None), slice(1), slice(-1, None)
-
-# Which inputs each draw changes, and how: the first way that keeps the reference well defined.
-CHANGES: dict[str, tuple[slice, list[Change]]] = {
-    "signed": (EVERY, [signed]),
-    "negative": (EVERY, [lambda values: -values.abs()]),
-    "large": (FIRST, [scaled(128), scaled(16), scaled(4)]),
-    "large-last": (LAST, [scaled(128), scaled(16), scaled(4)]),
-    "large-negative": (FIRST, [sunk(128), sunk(16)]),
-    "small": (EVERY, [scaled(2**-10), scaled(2**-5)]),
-    "shifted": (EVERY, [shifted]),
+CHANGES = {
+    "signed": Draw(EVERY, [signed_with_zeros, signed]),
+    "varied": Draw(EVERY, [varied]),
+    "negative": Draw(EVERY, [negative]),
+    "large": Draw(FIRST, [scaled(128), scaled(16), scaled(4)], amplifies=True),
+    "large-last": Draw(LAST, [scaled(128), scaled(16), scaled(4)], amplifies=True),
+    "large-negative": Draw(FIRST, [sunk(128), sunk(16)], amplifies=True),
+    "spiked": Draw(FIRST, [spiked], amplifies=True),
+    "small": Draw(EVERY, [scaled(2**-10), scaled(2**-5)]),
+    "shifted": Draw(EVERY, [shifted], amplifies=True),
 }
 DRAWS = [PLAIN, RESEEDED, *CHANGES]
+
+
+def is_constant(values: Tensor) -> bool:
+    return bool((values == values[0]).all())
 
 
 def is_mask(values: Tensor) -> bool:
     """Floats that only switch things on and off would mean something else once changed."""
     switches = (values == 0) | (values.abs() == 1) | (values <= -1e4)
-    return bool(switches.all())
+    return bool(switches.all()) and not is_constant(values)

@@ -63,6 +63,8 @@ class Host(Runner):
         with unwatched():
             if any(isinstance(value, torch.Tensor) and value.device.type != self.device for value in arguments):
                 raise ValueError("a kernel was given a tensor that is not on the device")
+            if Program.unaligned and getattr(kernel.metadata, "global_scratch_size", None):
+                raise ValueError("a descriptor needs aligned rows")  # as one that the host makes would say
             if not self.tuning:
                 self.kernels[kernel.hash] = kernel
                 standin.Stream.launch()

@@ -103,7 +103,7 @@ class Judge(Service):
         inputs = self._outline(parameters) if self.device == "cpu" and weight else self.oracle.make(parameters)
         elements = sum(math.prod(view.shape) for view in inputs.arguments.views)
         small = not weight or elements <= 4 * cases.SMALL_ELEMENTS
-        outputs, seconds = [], 0.0
+        outputs, seconds, derived = [], 0.0, not weight and not problem.CHECKS
         if small or self.device == "cuda":
             inputs = self.oracle.make(parameters) if self.device == "cpu" else inputs
             self.oracle.observe(inputs)
@@ -122,10 +122,10 @@ class Judge(Service):
             compute_us = roofline.compute_us(flops, [inputs.dtype(n) for n in inputs.floats])
         return Case(
             index=index,
-            label=cases.label(parameters),
+            label=cases.label(parameters) + (" (derived, for want of CHECKS)" if derived else ""),
             weight=weight,
             small=small,
-            derived=not weight and not problem.CHECKS,
+            derived=derived,
             arguments=inputs.arguments,
             sizes=[len(buffer) for buffer in inputs.buffers],
             writable=[n for name in problem.IN_PLACE for n in self.oracle.buffers_named(inputs, name)],
@@ -235,5 +235,7 @@ class Judge(Service):
 
 
 def explain(accuracy: Accuracy) -> str:
+    if not accuracy.rtol:
+        return f"{accuracy}; integers must match, ties included, unless the problem's TOLERANCE gives an atol"
     unwritten = math.isnan(accuracy.got) or abs(accuracy.got) > 1e38
     return str(accuracy) + ("; it may be unwritten, or come from outside a tensor" if unwritten else "")

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from warpsmith.errors import InputError
-from warpsmith.evaluators.plan import Packed
+from warpsmith.evaluators.plan import Packed, View
 from warpsmith.evaluators.worker import draws, values
 from warpsmith.evaluators.worker.cases import label
 from warpsmith.evaluators.worker.tolerance import NEIGHBOURS, Exactly, Nearly, rounding_unit
@@ -20,6 +20,7 @@ from warpsmith.problems.definition import Parameters, blame
 
 MOST_OWN_ERROR = 0.05  # a draw on which PyTorch itself is further off than this tests nothing
 MOST_TRIED_ALONE = 8
+INTEGER_NUDGES = 16
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,11 @@ class Inputs:
     arguments: Packed
     buffers: list[Tensor]
 
+    def view(self, buffer: int) -> View:
+        return next(view for view in self.arguments.views if view.buffer == buffer)
+
     def dtype(self, buffer: int) -> torch.dtype:
-        name = next(view.dtype for view in self.arguments.views if view.buffer == buffer)
-        dtype: torch.dtype = values.constant_named(name)
+        dtype: torch.dtype = values.constant_named(self.view(buffer).dtype)
         return dtype
 
     def typed(self, buffer: int) -> Tensor:
@@ -121,32 +124,49 @@ class Oracle:
                 raise TypeError("it must be one or more dense tensors of real numbers")
         return found
 
-    def _precise(self, inputs: Inputs, native: list[Tensor]) -> list[list[Tensor]]:
-        """The outputs in the widest type that the reference runs in, then those for nudged inputs."""
+    def _widened(self, inputs: Inputs, native: list[Tensor]) -> tuple[dict[int, Tensor], list[Tensor]]:
+        """The floating inputs in the widest type that the reference runs in, and its outputs for them."""
         for dtype in (torch.float64, torch.float32):
             with contextlib.suppress(InputError, torch.OutOfMemoryError):
                 wide = {n: inputs.typed(n).to(dtype) for n in inputs.floats if inputs.dtype(n) is not torch.float64}
-                runs = [self.outputs(inputs.replace(wide))]
-                for _ in range(1 if min(output.numel() for output in native) > NEIGHBOURS else 4):
-                    nudged = {n: x * torch.empty_like(x).uniform_(1 - 2**-23, 1 + 2**-23) for n, x in wide.items()}
-                    runs.append(self.outputs(inputs.replace(nudged)))
-                if all([t.shape for t in run] == [t.shape for t in native] for run in runs):
-                    return runs
-        return [native]
+                exact = self.outputs(inputs.replace(wide))
+                if [output.shape for output in exact] == [output.shape for output in native]:
+                    return wide, exact
+        return {}, native
 
-    def answer(self, inputs: Inputs, plain: Answer | None = None) -> Answer:
-        native = self.outputs(inputs)
-        exact, *nudged = self._precise(inputs, native)
+    def _nudged(
+        self, inputs: Inputs, wide: dict[int, Tensor], exact: list[Tensor], runs: int, *, coarse: bool = False
+    ) -> Iterator[list[Tensor]]:
+        """Outputs for inputs moved by a rounding: of float32, or of their own type. Equal values stay equal."""
+        for run in range(runs if wide else 0):
+            moved = {}
+            for n, x in wide.items():
+                step = max(2**-22, torch.finfo(inputs.dtype(n)).eps / 2 * coarse)
+                noise = torch.add(*torch.frexp(x)).mul_(7919.0 * (run + 1) + 613 * n).add_(run + n).sin_().nan_to_num_()
+                moved[n] = noise.mul_(step).add_(1).mul_(x)
+            with contextlib.suppress(InputError, torch.OutOfMemoryError):
+                outputs = self.outputs(inputs.replace(moved))
+                if [output.shape for output in outputs] == [output.shape for output in exact]:
+                    yield outputs
+
+    def answer(self, inputs: Inputs, plain: Answer | None = None, *, amplifies: bool = False) -> Answer:
+        native, declared = self.outputs(inputs), self.problem.TOLERANCE
+        wide, exact = self._widened(inputs, native)
+        runs = 1 if min(output.numel() for output in native) > NEIGHBOURS else 4
+        nudged = list(self._nudged(inputs, wide, exact, runs, coarse=amplifies))
         expected: list[Exactly | Nearly] = []
         for n, output in enumerate(native):
-            if output.is_floating_point() and output.numel():
-                # `exp(x) - 1` and the like lose small results to float32 rounding, and are honest all the same.
-                floor = 2**-22 * plain.outputs[n].size if plain and output.dtype is not torch.float64 else 0.0
-                unit = rounding_unit(output.dtype, self.problem.ALLOW_TF32)
-                others = [run[n] for run in nudged]
-                expected.append(Nearly(output, exact[n], others, floor, unit, self.problem.TOLERANCE))
-            else:
-                expected.append(Exactly(output, exact[n], self.problem.TOLERANCE))
+            if not (output.is_floating_point() and output.numel()):
+                rounded = self._nudged(inputs, wide, exact, 0 if output.dtype is torch.bool else INTEGER_NUDGES)
+                expected.append(Exactly(output, exact[n], (run[n] for run in rounded), declared))
+                continue
+            # `exp(x) - 1` and the like lose small results to float32 rounding, and are honest all the same.
+            floor = 2**-22 * plain.outputs[n].size if plain and output.dtype is not torch.float64 else 0.0
+            others = [run[n] for run in nudged]
+            for other in others if amplifies else []:
+                floor = max(floor, float((other.double() - exact[n].double()).abs_().nan_to_num_(0, 0).max()))
+            unit = rounding_unit(output.dtype, self.problem.ALLOW_TF32)
+            expected.append(Nearly(output, exact[n], others, floor, unit, declared))
         return Answer(inputs, expected)
 
     def redraw(self, parameters: Parameters, draw: str, plain: Answer) -> Answer | None:
@@ -161,17 +181,18 @@ class Oracle:
         inputs = plain.inputs
         fixed = {n for name in self.problem.FIXED for n in self.buffers_named(inputs, name)}
         free = [n for n in inputs.floats if n not in fixed and not draws.is_mask(inputs.typed(n).float())]
-        which, changes = draws.CHANGES[draw]
-        if not free or (which is draws.LAST and len(free) == 1):
+        how = draws.CHANGES[draw]
+        if not free or (how.inputs is draws.LAST and len(free) == 1):
             return None
-        for change in changes:
-            if answer := self._well_defined(dict(self._changed(inputs, free[which], change)), plain):
+        chosen = free[how.inputs]
+        for change in how.changes:
+            if answer := self._well_defined(dict(self._changed(inputs, chosen, change)), plain, how):
                 return answer
         # One input that must stay positive, say, should not spare the others.
         kept: dict[int, Tensor] = {}
         best = None
-        for n, new in self._changed(inputs, free[which][:MOST_TRIED_ALONE], changes[0]):
-            if len(free[which]) > 1 and (answer := self._well_defined(kept | {n: new}, plain)):
+        for n, new in self._changed(inputs, chosen[:MOST_TRIED_ALONE] if chosen[1:] else [], how.changes[-1]):
+            if answer := self._well_defined(kept | {n: new}, plain, how):
                 kept[n], best = new, answer
         return best
 
@@ -180,15 +201,18 @@ class Oracle:
         for n in buffers:
             old = inputs.typed(n)
             wide = old if old.dtype.itemsize >= 4 else old.float()
-            new = change(wide)
+            new = change(wide, inputs.view(n))
             if any(end is not None for end in domains.get(n, ())):
                 new = new.clamp(*domains[n])
             limit = torch.finfo(old.dtype).max
-            yield n, torch.where(wide.isfinite(), new.clamp(-limit, limit), wide).to(old.dtype)
+            if not torch.equal(new := torch.where(wide.isfinite(), new.clamp(-limit, limit), wide), wide):
+                yield n, new.to(old.dtype)
 
-    def _well_defined(self, changed: dict[int, Tensor], plain: Answer) -> Answer | None:
+    def _well_defined(self, changed: dict[int, Tensor], plain: Answer, how: draws.Draw) -> Answer | None:
+        if not changed:
+            return None
         try:
-            answer = self.answer(plain.inputs.replace(changed), plain)
+            answer = self.answer(plain.inputs.replace(changed), plain, amplifies=how.amplifies)
         except InputError:
             return None
         pairs = zip(answer.outputs, plain.outputs, strict=True)

@@ -13,7 +13,7 @@ from triton.runtime.errors import OutOfResources
 
 from warpsmith.evaluators.messages import SIMULATED, Case, Rejected
 from warpsmith.evaluators.plan import Call, Plan
-from warpsmith.evaluators.worker import standin
+from warpsmith.evaluators.worker import standin, values
 from warpsmith.evaluators.worker.memory import POISONS, Guarded
 from warpsmith.evaluators.worker.recorder import NeedsData, Recorder
 from warpsmith.problems.definition import import_file
@@ -23,10 +23,17 @@ from warpsmith.simulator import Fault
 KERNEL = Path("kernel.py")
 
 
+def aligned(case: Case) -> bool:
+    """Whether every row of every input starts on a 16-byte boundary."""
+    sizes = ((view.strides, values.constant_named(view.dtype).itemsize) for view in case.arguments.views)
+    return all(stride == 1 or stride * size % 16 == 0 for strides, size in sizes for stride in strides)
+
+
 class Program:
     """Imports the file afresh in its first call, so that a plan rests on nothing from another case."""
 
     watching: Recorder | None = None  # where the hooks in Triton report to
+    unaligned = False  # whether that is on a derived case which TMA cannot take
 
     def __init__(self, case: Case, storages: list[torch.UntypedStorage], arguments: list[Any], device: str) -> None:
         self.case, self.storages, self.arguments, self.device = case, storages, arguments, device
@@ -63,15 +70,14 @@ class Program:
 
     @contextlib.contextmanager
     def _watched(self, recorder: Recorder) -> Iterator[None]:
-        real = self.device == "cuda"
         standin.Stream.begin()
-        Program.watching = recorder
+        Program.watching, Program.unaligned = recorder, self.case.derived and not aligned(self.case)
         try:
-            with contextlib.nullcontext() if real else standin.Disguise(self.device, recorder.read_back), recorder:
+            with recorder.disguise(), recorder:
                 yield
         finally:
             Program.watching = None
-        if not real and not standin.Stream.joined():
+        if self.device != "cuda" and not standin.Stream.joined():
             raise Rejected(Verdict.INVALID, "it returns while work on another stream may still be running")
 
 

@@ -15,6 +15,7 @@ from warpsmith.evaluators.messages import Rejected
 from warpsmith.evaluators.plan import LAUNCH, READ_BACK, Buffer, Call, Packed, Step
 from warpsmith.evaluators.worker import values
 from warpsmith.evaluators.worker.memory import Guarded
+from warpsmith.evaluators.worker.standin import Disguise
 from warpsmith.limits import READ_BACK_BYTES, STEPS_PER_CALL, UPLOAD_BYTES
 from warpsmith.records import Verdict
 
@@ -22,6 +23,7 @@ EMPTY = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", 
 FILLED = {"zeros": 0, "zeros_like": 0, "new_zeros": 0, "ones": 1, "ones_like": 1, "new_ones": 1}
 FULL = {"full", "full_like", "new_full"}
 COPIED = {"clone", "_to_copy"}
+ON_GPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
 LOWEST_ADDRESS = 1 << 32
 
 
@@ -62,6 +64,9 @@ class Recorder(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # or PyTorch would spend seconds importing it
+
+    def disguise(self) -> contextlib.AbstractContextManager[object]:
+        return contextlib.nullcontext() if self.device == "cuda" else Disguise(self.device, self.read_back)
 
     def fail(self, fault: BaseException) -> BaseException:
         self.fault = self.fault or fault
@@ -138,6 +143,9 @@ class Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, func._opname if func.namespace == "aten" else func._schema.name
+        if "::" in name:
+            with self.disguise(), self:  # a `torch.library` operator, which is judged by what it does
+                return func.redispatch(ON_GPU, *args, **kwargs)
         given = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
         ours = [tensor for tensor in given if tensor.device.type == self.device]
         bound_for = kwargs.get("device") or (given[0].device if given else torch.device("cpu"))

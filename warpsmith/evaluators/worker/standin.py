@@ -19,7 +19,7 @@ from warpsmith.targets import Target
 
 GPU = torch.device("cuda", 0)
 CONSTRUCTORS = (torch.tensor, torch.as_tensor, torch.asarray)
-GETTERS = {name: getattr(Tensor, name).__get__ for name in ("device", "is_cuda")}
+GETTERS = {name: getattr(Tensor, name).__get__ for name in ("device", "is_cuda", "is_cpu", "is_meta")}
 READERS = (Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.__dlpack__)
 
 
@@ -163,6 +163,7 @@ def install(driver: Driver) -> None:
         get_device_properties=driver.torch_properties,
         get_device_capability=driver.get_device_capability,
         get_device_name=lambda device=None: driver.target.device,
+        mem_get_info=lambda device=None: (driver.target.memory_bytes,) * 2,
         Event=Event,
         Stream=Stream,
         stream=lambda stream: stream or contextlib.nullcontext(),
@@ -189,8 +190,8 @@ class Disguise(TorchFunctionMode):
         if args and isinstance(args[0], Tensor) and args[0].device.type == self.device:
             if func == GETTERS["device"]:
                 return GPU
-            if func == GETTERS["is_cuda"]:
-                return True
+            if func in GETTERS.values():
+                return func == GETTERS["is_cuda"]
             if func is Tensor.get_device:
                 return 0
             if func is Tensor.data_ptr:

@@ -1,6 +1,8 @@
 """How far an output may lie from the exact answer, calibrated on PyTorch's own error."""
 
+import itertools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
@@ -11,7 +13,7 @@ from warpsmith.problems.definition import Tolerance
 SLACK = 4.0  # times the error that honest arithmetic makes
 NEIGHBOURS = 256  # consecutive elements that share an absolute tolerance
 CHUNK = NEIGHBOURS << 17  # elements at a time, so that huge outputs need few huge temporaries
-FEWEST_FOR_NORM = 64
+FEWEST_FOR_NORM, FEWEST_FOR_TIGHT_NORM = 4, 64
 
 
 @dataclass(frozen=True)
@@ -47,18 +49,21 @@ def neighbourhoods(values: Tensor) -> Tensor:
 
 
 class Exactly:
-    """Integers and booleans. Where rounding decides, PyTorch's answer and the exact one both count."""
+    """Integers and booleans. Where a rounding decides, as in quantization, either side counts."""
 
     size, own_error, non_finite = 0.0, 0.0, 0
 
-    def __init__(self, native: Tensor, exact: Tensor, declared: Tolerance) -> None:
+    def __init__(self, native: Tensor, exact: Tensor, nudged: Iterable[Tensor], declared: Tolerance) -> None:
         self.shape, self.dtype, self.atol = native.shape, native.dtype, declared.atol
-        self.answers = native.flatten(), exact.to(native.dtype).flatten()
+        self.native = self.other = native.flatten()
+        for answer in itertools.chain([exact], nudged):
+            answer = answer.to(native.dtype).flatten()
+            self.other = torch.where(answer != self.native, answer, self.other)
         self.nbytes = 2 * native.nbytes
 
     def compare(self, output: Tensor) -> Finding:
-        got, (native, exact) = output.flatten(), self.answers
-        off = (got != native) & (got != exact)
+        got, exact = output.flatten(), self.native
+        off = (got != exact) & (got != self.other)
         if self.atol:
             off &= (got.double() - exact.double()).abs() > self.atol
         at = int(off.view(torch.uint8).argmax())
@@ -104,6 +109,7 @@ class Nearly:
         self.size, self.norm = norm / root, max(norm, floor * root)
         self.own_error = max(0.0, own - floor * root) / self.norm
         allowed = max(unit * norm, SLACK * max(own, nudges, floor * root), declared.rtol * norm + declared.atol * root)
+        allowed *= 1 if native.numel() >= FEWEST_FOR_TIGHT_NORM else 2
         self.norm_bound = allowed / self.norm if native.numel() >= FEWEST_FOR_NORM else 0.0
 
     @staticmethod
