@@ -15,7 +15,6 @@ from warpsmith.evaluators.station import Station
 from warpsmith.records import Verdict
 
 HANG_SECONDS = 1.0
-LIBRARY_SECONDS = 20.0  # cuBLAS and cuDNN load on first use
 STRESS_RUNS, STRESS_SECONDS = 100, 2.0
 WALL_CALLS, WALL_SECONDS = 200, 0.02
 
@@ -34,9 +33,8 @@ class Hearing:
         spec, timeout = station.spec, station.settings.timeout
         reference = max(case.reference_seconds for case in spec.cases)
         slow = 100 * reference + HANG_SECONDS / 2 if champion_us is None else 30 * champion_us / 1e6
-        usual = HANG_SECONDS + slow + LIBRARY_SECONDS * bool(spec.allowed_ops)
         # After this long, one run counts as hung. Far behind a champion, a kernel is not worth waiting for.
-        self.seconds = timeout if timeout and champion_us is None else min(usual, timeout or math.inf)
+        self.seconds = timeout if timeout and champion_us is None else min(HANG_SECONDS + slow, timeout or math.inf)
 
     def complete_plans(self) -> None:
         if not self.build.recording.complete:

@@ -40,7 +40,9 @@ def header(chosen: History) -> str:
         lines += ["", f"{venue.device or 'No GPU'} ({venue.target}; {venue.toolchain})"]
         lines += [f"{result.verdict}, {result.standing}; {result.reason}"]
         lines += [f"  {case.case}: {evidence.describe_case(case)}" for case in result.measurements]
-    if not any(appearance.result.measurements for appearance in held):
+    if any(appearance.result.measurements for appearance in held):
+        lines += ["", "These are device times, with a cold L2 cache and a short rest between calls."]
+    else:
         lines += ["", "Unmeasured: it has no time on any GPU for the problem as it is now."]
     return "".join(f"# {visible(line)}".rstrip() + "\n" for line in lines)
 

@@ -68,7 +68,7 @@ class Bench(Runner):
 
     def _replay(self, place: str, rig: Rig, pool: Pool) -> Replay:
         recording, launchers = self.places[place]
-        return Replay(recording.plans[rig.case.index], rig, launchers, pool)
+        return Replay(self, recording.plans[rig.case.index], rig, launchers, pool)
 
     def run(self, case: int, trials: list[Trial], place: str, seconds: float) -> None:
         rig = self.rig(case)

@@ -173,7 +173,7 @@ class Host(Runner):
             self._simulate(kernel, grid, restored, memory)
 
         launchers = {key: functools.partial(launch, kernel) for key, kernel in self.kernels.items()}
-        subject = Replay(self.plans[case], rig, launchers, {})
+        subject = Replay(self, self.plans[case], rig, launchers, {})
         with explained(rig.case):
             self.check(subject, rig, trials, self.seconds)
 

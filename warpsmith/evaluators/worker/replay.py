@@ -1,5 +1,6 @@
 """Performs a plan, with no help from the code that it was recorded from."""
 
+import contextlib
 import functools
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -12,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 from warpsmith.evaluators.plan import LAUNCH, READ_BACK, Call, Plan, Step
 from warpsmith.evaluators.worker import values
 from warpsmith.evaluators.worker.memory import POISONS, Guarded
-from warpsmith.evaluators.worker.runner import Rig
+from warpsmith.evaluators.worker.runner import Rig, Runner
 
 Launcher = Callable[[tuple[int, int, int], tuple[Any, ...]], None]
 
@@ -95,8 +96,8 @@ class BoundCall:
 class Replay:
     """A subject that performs a plan's first call once, and its later call from then on."""
 
-    def __init__(self, plan: Plan, rig: Rig, launchers: Mapping[str, Launcher], pool: Pool) -> None:
-        self.plan = plan
+    def __init__(self, runner: Runner, plan: Plan, rig: Rig, launchers: Mapping[str, Launcher], pool: Pool) -> None:
+        self.plan, self._runner = plan, runner
         self._bind = functools.partial(BoundCall, rig=rig, launchers=launchers)
         self._pool = pool
         self._first = self.bound = self._bind(plan.first, kept={}, pool=pool if plan.first == plan.later else {})
@@ -122,5 +123,8 @@ class Replay:
 
     def __call__(self) -> object:
         self._started = True
-        self.bound.perform()
+        for step, perform in zip(self.bound.call.steps, self.bound.steps, strict=True):
+            library = step.op.partition(".")[0].rstrip("_") in self._runner.spec.allowed_ops
+            with self._runner.calling_library() if library else contextlib.nullcontext():
+                perform()
         return self.bound.returned()

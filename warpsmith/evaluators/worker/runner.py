@@ -13,6 +13,8 @@ from warpsmith.evaluators.worker.memory import POISONS, Guarded
 from warpsmith.evaluators.worker.service import Service
 from warpsmith.records import Verdict
 
+LIBRARY_SECONDS = 60.0
+
 
 def synchronize(device: str) -> None:
     if device == "cuda":
@@ -102,6 +104,13 @@ class Runner(Service):
             cause = str(error).partition("\n")[0]
             short = isinstance(error, torch.OutOfMemoryError)
             raise Rejected(Verdict.CRASH, f"{cause}, on {rig.case.label}", doubtful=short) from error
+
+    @contextlib.contextmanager
+    def calling_library(self) -> Iterator[None]:
+        """cuBLAS and cuDNN load on first use. The candidate's kernels get none of that extra time."""
+        synchronize(self.device)
+        with self.meanwhile("calling PyTorch", LIBRARY_SECONDS):
+            yield
 
     def check(self, subject: Subject, rig: Rig, trials: list[Trial], seconds: float) -> None:
         for number, trial in enumerate(trials):
