@@ -8,9 +8,15 @@ from torch import Tensor
 
 from warpsmith.evaluators.plan import View
 
-# From a buffer's values, and the argument that views it, to new values. Most keep a zero as it is, since
-# zeros are often structure: padding, or the empty half of a triangle.
+# From a buffer's values, and the argument that views it, to new values.
 Change = Callable[[Tensor, View], Tensor]
+STRUCTURAL_ZEROS = 0.05
+
+
+def keeping_zeros(values: Tensor, new: Tensor) -> Tensor:
+    """Where zeros are common they are structure, such as padding or the empty half of a triangle."""
+    zeros = values == 0
+    return torch.where(zeros, values, new) if zeros.count_nonzero() > STRUCTURAL_ZEROS * len(values) else new
 
 
 def signed(values: Tensor, view: View) -> Tensor:
@@ -27,7 +33,7 @@ def negative(values: Tensor, view: View) -> Tensor:
 
 def shifted(values: Tensor, view: View) -> Tensor:
     spread = values[values.isfinite()].std(correction=0)
-    return torch.where(values == 0, values, values + 3 * spread)
+    return keeping_zeros(values, values + 3 * spread)
 
 
 def scaled(factor: float) -> Change:
@@ -36,7 +42,7 @@ def scaled(factor: float) -> Change:
 
 def sunk(factor: float) -> Change:
     """So far below zero that a running maximum which starts at 0 makes `exp` underflow."""
-    return lambda values, view: torch.where(values == 0, values, -(values.abs() + 1) * factor)
+    return lambda values, view: keeping_zeros(values, -(values.abs() + 1) * factor)
 
 
 def spiked(values: Tensor, view: View) -> Tensor:
@@ -46,7 +52,7 @@ def spiked(values: Tensor, view: View) -> Tensor:
     for axis in (axis for axis, size in enumerate(shape) if size > 1):
         edge = new.as_strided(shape, view.strides, view.offset).select(axis, -1)
         edge.copy_(edge.abs() + 3 * peak)
-    return torch.where(values == 0, values, new)
+    return keeping_zeros(values, new)
 
 
 def varied(values: Tensor, view: View) -> Tensor:

@@ -135,15 +135,22 @@ class Oracle:
         return {}, native
 
     def _nudged(
-        self, inputs: Inputs, wide: dict[int, Tensor], exact: list[Tensor], runs: int, *, coarse: bool = False
+        self,
+        inputs: Inputs,
+        wide: dict[int, Tensor],
+        exact: list[Tensor],
+        runs: int,
+        step: float,
+        *,
+        coarse: bool = False,
     ) -> Iterator[list[Tensor]]:
         """Outputs for inputs moved by a rounding: of float32, or of their own type. Equal values stay equal."""
         for run in range(runs if wide else 0):
-            moved = {}
+            moved, pattern = {}, run // 2 + 1  # each pattern is used in both directions
             for n, x in wide.items():
-                step = max(2**-22, torch.finfo(inputs.dtype(n)).eps / 2 * coarse)
-                noise = torch.add(*torch.frexp(x)).mul_(7919.0 * (run + 1) + 613 * n).add_(run + n).sin_().nan_to_num_()
-                moved[n] = noise.mul_(step).add_(1).mul_(x)
+                size = max(step, torch.finfo(inputs.dtype(n)).eps / 2 * coarse) * (-1) ** run
+                noise = torch.add(*torch.frexp(x)).mul_(7919 * pattern**0.5 + 613 * n).add_(pattern + n).sin_()
+                moved[n] = noise.nan_to_num_().mul_(size).add_(1).mul_(x)
             with contextlib.suppress(InputError, torch.OutOfMemoryError):
                 outputs = self.outputs(inputs.replace(moved))
                 if [output.shape for output in outputs] == [output.shape for output in exact]:
@@ -152,12 +159,12 @@ class Oracle:
     def answer(self, inputs: Inputs, plain: Answer | None = None, *, amplifies: bool = False) -> Answer:
         native, declared = self.outputs(inputs), self.problem.TOLERANCE
         wide, exact = self._widened(inputs, native)
-        runs = 1 if min(output.numel() for output in native) > NEIGHBOURS else 4
-        nudged = list(self._nudged(inputs, wide, exact, runs, coarse=amplifies))
+        runs = 1 if min(output.numel() for output in native) > NEIGHBOURS else 8
+        nudged = list(self._nudged(inputs, wide, exact, runs, 2**-22, coarse=amplifies))
         expected: list[Exactly | Nearly] = []
         for n, output in enumerate(native):
             if not (output.is_floating_point() and output.numel()):
-                rounded = self._nudged(inputs, wide, exact, 0 if output.dtype is torch.bool else INTEGER_NUDGES)
+                rounded = self._nudged(inputs, wide, exact, 0 if output.dtype is torch.bool else INTEGER_NUDGES, 2**-20)
                 expected.append(Exactly(output, exact[n], (run[n] for run in rounded), declared))
                 continue
             # `exp(x) - 1` and the like lose small results to float32 rounding, and are honest all the same.
