@@ -8,6 +8,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, ConfigDict
 
 Z95 = 1.96
+TUNERS = ("tuner", "random")  # the agents that change knob values alone
 # By kernel under `@triton.autotune`: the values of each of its configs, the winner first.
 AutotunedConfigs = dict[str, list[dict[str, bool | int | float | str | None]]]
 

@@ -1,6 +1,5 @@
 """Every setting, with its default. Flags override the environment, which overrides `warpsmith.toml`."""
 
-import difflib
 import os
 import tomllib
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
 
-from warpsmith.errors import InputError
+from warpsmith.errors import InputError, suggestion
 from warpsmith.records import Record
 
 FILE = Path("warpsmith.toml")
@@ -57,8 +56,7 @@ class Settings(Record, allow_inf_nan=False):
         values |= {name: text for name in cls.model_fields if (text := os.environ.get(f"WARPSMITH_{name.upper()}"))}
         values |= {name: value for name, value in given.items() if value is not None}
         for name in values.keys() - cls.model_fields.keys():
-            close = difflib.get_close_matches(name, cls.model_fields, n=1)
-            raise InputError(f"unknown setting `{name}`" + (f"; did you mean `{close[0]}`?" if close else ""))
+            raise InputError(f"unknown setting `{name}`" + suggestion(name, cls.model_fields, "`{}`"))
         for name in ("agents", "model", "price"):
             if isinstance(values.get(name), str):
                 values[name] = values[name].split(",")

@@ -1,6 +1,5 @@
 """The one record of all runs: candidates, their results by venue, and the exchanges with models."""
 
-import difflib
 import itertools
 import time
 from pathlib import Path
@@ -11,7 +10,7 @@ from warpsmith.archive import ranking
 from warpsmith.archive.database import Database
 from warpsmith.archive.ranking import ContestRow, Row
 from warpsmith.archive.shelf import Shelf, read_candidate, read_exchanges
-from warpsmith.errors import InputError
+from warpsmith.errors import InputError, suggestion
 from warpsmith.problems.files import Problem, read_problem
 from warpsmith.records import Candidate, Exchange, Venue
 from warpsmith.targets import Target, find
@@ -101,9 +100,8 @@ class Archive:
             return name
         if Path(name).exists() and (found := self._name_for(read_problem(Path(name)))) in known:
             return found
-        close = difflib.get_close_matches(name, known, n=1)
-        hint = f"did you mean {close[0]}?" if close else f"it has {', '.join(known) or 'none'}"
-        raise InputError(f"the archive has no problem {name!r}; {hint}")
+        hint = suggestion(name, known) or f"; it has {', '.join(known) or 'none'}"
+        raise InputError(f"the archive has no problem {name!r}{hint}")
 
     def leaderboard(self, problem: str | None = None, target: str | None = None, top: int | None = None) -> list[Row]:
         rows: list[Row] = []

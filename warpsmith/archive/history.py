@@ -4,9 +4,7 @@ import difflib
 
 from warpsmith import evidence
 from warpsmith.archive import Archive
-from warpsmith.records import Candidate, Exchange, Record, Result, Venue
-
-TUNERS = ("tuner", "random")
+from warpsmith.records import TUNERS, Candidate, Exchange, Record, Result, Venue
 
 
 class Appearance(Record):

@@ -4,9 +4,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from warpsmith.archive import Shelf
-from warpsmith.archive.history import TUNERS
 from warpsmith.archive.shelf import read_candidate
-from warpsmith.records import Candidate, Result, Verdict
+from warpsmith.records import TUNERS, Candidate, Result, Verdict
 from warpsmith.reporting import listings
 from warpsmith.reporting.listings import Listing
 

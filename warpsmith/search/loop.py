@@ -21,7 +21,7 @@ from warpsmith.agents.tuner import SHORT_TUNING
 from warpsmith.archive import Shelf
 from warpsmith.evaluators.contest import Contest
 from warpsmith.graphs import run_privately
-from warpsmith.records import Candidate, Entry
+from warpsmith.records import TUNERS, Candidate, Entry
 from warpsmith.search.bandit import Bandit
 
 TICK_SECONDS = 0.25
@@ -79,7 +79,7 @@ class Attempt:
             if not self.search.admit(candidate):
                 return None
             self.reserved, budget.reserved, budget.made = self.reserved - 1, budget.reserved - 1, budget.made + 1
-        familiar = agent in ("tuner", "random") and not parent.result.verdict.rejected
+        familiar = agent in TUNERS and not parent.result.verdict.rejected
         return self.search.evaluate(candidate, self.agent, familiar=familiar)
 
 

@@ -1,9 +1,8 @@
 """The bundled seeds: one folder per problem, with `problem.py` and its kernels, all read as text."""
 
-import difflib
 from pathlib import Path
 
-from warpsmith.errors import InputError
+from warpsmith.errors import InputError, suggestion
 from warpsmith.problems.files import language, read_source
 from warpsmith.records import Record
 
@@ -41,8 +40,7 @@ def locate(name: str | Path) -> Path:
         return Path(name, "seed.py")
     if Path(name).is_dir():
         raise InputError(f"{name} is a folder with no seed.py; name the kernel file")
-    close = difflib.get_close_matches(str(name), paths, n=1)
-    raise InputError(f"no such file or bundled seed: {name}" + (f"; did you mean {close[0]}?" if close else ""))
+    raise InputError(f"no such file or bundled seed: {name}{suggestion(str(name), paths)}")
 
 
 def locate_problem(name: str | Path | None, kernel: Path) -> Path:

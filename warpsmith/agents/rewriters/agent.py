@@ -10,10 +10,9 @@ from warpsmith.agents import knobs, lifting
 from warpsmith.agents.base import Lab, Spent
 from warpsmith.agents.rewriters.rewrites import REWRITES
 from warpsmith.archive import Shelf
-from warpsmith.records import Entry
+from warpsmith.records import TUNERS, Entry
 
 PREFIX = "rewrite:"
-TUNERS = ("tuner", "random")
 MOST_REMEMBERED = 2000
 WORTH_REWRITING = 0.5  # of the best speed; no rewrite makes up for more
 WORTH_STACKING = 0.97  # of the best speed
