@@ -156,6 +156,7 @@ class Result(Record):
     autotuned: AutotunedConfigs = {}
     accuracy: Accuracy | None = None
     stalls: dict[str, float] = {}  # Nsight Compute's reasons, as shares of the cycles between issues
+    own_share: float | None = None  # of the time, spent in its own kernels; only where it also calls a library
     measurements: list[Measurement] = []
 
     @property

@@ -9,7 +9,7 @@ from warpsmith.archive import Archive
 from warpsmith.archive.history import history
 from warpsmith.errors import InputError
 from warpsmith.problems.files import read_problem
-from warpsmith.records import Result, Verdict
+from warpsmith.records import Entry, Result, Verdict
 
 SEED = candidate()
 CORRECT, WRONG = Result(verdict=Verdict.CORRECT), Result(verdict=Verdict.WRONG, reason="off")
@@ -174,3 +174,13 @@ def test_a_read_only_archive_is_read_and_left_as_it_is(tmp_path, monkeypatch):
     assert set(tmp_path.iterdir()) == before
     with pytest.raises(InputError, match="read-only"):
         Archive(reader.database.path, create=True)
+
+
+def test_only_the_rival_of_the_reigning_champion_is_crowned(tmp_path):
+    _, shelf = open_shelf(tmp_path)
+    first, second, late = (Entry(candidate=c, result=timed(2.0)) for c in (SEED, tuned(256), tuned(1024)))
+    assert shelf.crown(first, None)
+    assert not shelf.crown(second, None)
+    assert shelf.crown(second, first)
+    assert not shelf.crown(late, first)
+    assert (shelf.champion(), shelf.result(late.id)) == (second, None)

@@ -92,7 +92,11 @@ class Database:
 
     @contextlib.contextmanager
     def transaction(self, kind: str = "IMMEDIATE") -> Iterator[None]:
+        """One within another is part of that."""
         with self._lock:
+            if self._connection.in_transaction:
+                yield
+                return
             with self._explained(), self._connection:
                 self.query(f"BEGIN {kind}")
                 yield

@@ -73,6 +73,17 @@ class Shelf:
             if not result.verdict.rejected:
                 self._promote(candidate, result, crowned)
 
+    def crown(self, challenger: Entry, deposed: Entry | None) -> bool:
+        """Records both, unless another champion than `deposed` has been crowned meanwhile."""
+        with self.database.transaction():
+            [(reigning,)] = self.database.query("SELECT champion FROM contests WHERE id = ?", self.contest)
+            if reigning != (deposed and deposed.id):
+                return False
+            if deposed:
+                self.record(deposed.candidate, deposed.result)
+            self.record(challenger.candidate, challenger.result, crowned=True)
+        return True
+
     def _promote(self, candidate: Candidate, result: Result, crowned: bool) -> None:
         """Keeps the best of each structure and of each case. A case's score is only compared within the case."""
         overall = result.speedup.low if result.speedup else 0.0

@@ -28,7 +28,8 @@ class Champion(NamedTuple):
 class Ledger(Protocol):
     """The results of one problem at one venue."""
 
-    def record(self, candidate: Candidate, result: Result, *, crowned: bool = False) -> None: ...
+    def record(self, candidate: Candidate, result: Result) -> None: ...
+    def crown(self, challenger: Entry, deposed: Entry | None) -> bool: ...
     def champion(self) -> Entry | None: ...
     def twin(self, fingerprint: str) -> Entry | None: ...
 
@@ -37,6 +38,17 @@ def relative(anchor: Measurement, gain: Ratio, rounds: int) -> Measurement:
     """A measurement from a paired ratio to another, which cancels the drift of the GPU's clock."""
     scaled = {"time_us": anchor.time_us / gain.value, "speedup": anchor.speedup * gain, "rounds": rounds}
     return anchor.model_copy(update=scaled | {"wall_us": None, "baseline_wall_us": None})
+
+
+def overtaken(champion: Entry, measurements: list[Measurement], gains: list[Ratio]) -> Entry:
+    """Brings a champion's figures to its challenger's clock, so that the two compare as measured."""
+    refreshed = [
+        relative(new, Ratio(value=1 / gain.value, error=gain.error), new.rounds).model_copy(
+            update={"wall_us": before.wall_us, "baseline_wall_us": before.baseline_wall_us}
+        )
+        for new, gain, before in zip(measurements, gains, champion.result.measurements, strict=True)
+    ]
+    return Entry(candidate=champion.candidate, result=champion.result.model_copy(update={"measurements": refreshed}))
 
 
 def least_gain(challenger: Dossier, champion: Entry) -> float:
@@ -54,8 +66,8 @@ class Contest:
     def enter(self, candidate: Candidate, *, familiar: bool = False) -> Result:
         """Evaluates and records a candidate. A familiar one differs from a correct one in its knobs alone."""
 
-        def settle(result: Result, *, crowned: bool = False) -> Result:
-            self.ledger.record(candidate, result, crowned=crowned)
+        def settle(result: Result) -> Result:
+            self.ledger.record(candidate, result)
             return result
 
         def work(dossier: Dossier) -> Result:
@@ -74,15 +86,14 @@ class Contest:
                 if outcome := repeated() or self._screen(hearing, rival):
                     return settle(outcome)
             self.evaluator.prepare_audit(dossier)
-            with self.evaluator.station() as station:
-                hearing, champion = self._convene(dossier, station)
-                dethroned = champion and (not rival or champion.entry.id != rival.entry.id)
-                if dethroned and (outcome := repeated() or self._screen(hearing, champion)):
-                    return settle(outcome)
-                result, crowned = self._challenge(hearing, champion)
-                with self._rebuilding:
-                    self._reigning = (candidate.id, dossier.build) if crowned else self._reigning
-                    return settle(result, crowned=crowned)
+            while True:  # until it has raced the champion that it would replace, which another GPU may change
+                with self.evaluator.station() as station:
+                    hearing, champion = self._convene(dossier, station)
+                    dethroned = champion and (not rival or champion.entry.id != rival.entry.id)
+                    if dethroned and (outcome := repeated() or self._screen(hearing, champion)):
+                        return settle(outcome)
+                    if outcome := self._challenge(candidate, hearing, champion):
+                        return outcome
 
         return self.evaluator.attempt(candidate.source, work, settle, hurried=familiar)
 
@@ -143,18 +154,17 @@ class Contest:
                 )
         return None
 
-    def _challenge(self, hearing: Hearing, champion: Champion | None) -> tuple[Result, bool]:
+    def _challenge(self, candidate: Candidate, hearing: Hearing, champion: Champion | None) -> Result | None:
+        """Records its result, unless the champion has changed meanwhile."""
         hearing.audit()
         measurements, gains = racing.confirm(hearing, champion.build if champion else None)
-        crowned = not champion or Ratio.mean(gains, self._weights).low > least_gain(hearing.dossier, champion.entry)
-        if champion and crowned:
-            # Brings the deposed one's figures to the same clock, so that the two compare as measured.
-            old = champion.entry.result
-            refreshed = [
-                relative(new, Ratio(value=1 / gain.value, error=gain.error), new.rounds).model_copy(
-                    update={"wall_us": before.wall_us, "baseline_wall_us": before.baseline_wall_us}
-                )
-                for new, gain, before in zip(measurements, gains, old.measurements, strict=True)
-            ]
-            self.ledger.record(champion.entry.candidate, old.model_copy(update={"measurements": refreshed}))
-        return hearing.dossier.result("confirmed", measurements), crowned
+        result = hearing.dossier.result("confirmed", measurements)
+        if champion and Ratio.mean(gains, self._weights).low <= least_gain(hearing.dossier, champion.entry):
+            self.ledger.record(candidate, result)
+            return result
+        deposed = overtaken(champion.entry, measurements, gains) if champion else None
+        with self._rebuilding:
+            if not self.ledger.crown(Entry(candidate=candidate, result=result), deposed):
+                return None
+            self._reigning = candidate.id, hearing.build
+        return result

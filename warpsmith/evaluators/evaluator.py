@@ -32,13 +32,20 @@ class Evaluator:
     """Many threads may use one. They compile side by side, and take turns on the GPU."""
 
     def __init__(
-        self, problem: Path, settings: Settings, warn: Callable[[str], None], nursery: Nursery | None = None
+        self,
+        problem: Path,
+        settings: Settings,
+        warn: Callable[[str], None],
+        nursery: Nursery | None = None,
+        gpu: str | None = None,
     ) -> None:
-        """A nursery that serves one problem after another saves each the import of torch."""
+        """Evaluators that share a nursery share its import of torch. `gpu` is a UUID; the default is the first."""
         if settings.target and not settings.target.startswith("sm_"):
             targets.find(settings.target)
         self.problem, self.settings, self.warn = problem, settings, warn
         self.nursery = Nursery(nursery)
+        if gpu:
+            self.nursery.environment["CUDA_VISIBLE_DEVICES"] = f"GPU-{gpu}"
         self.cores = settings.workers or len(os.sched_getaffinity(0))
         self._cpu_slots = threading.Semaphore(self.cores)
         self._first_compile_seconds = 0.0
@@ -61,8 +68,8 @@ class Evaluator:
     def find_device(self) -> None:
         """Waits for torch to load."""
         self.examiner = Examiner(self.nursery)
-        host = self.examiner.describe_host()
-        self.gpu = host.gpu if host.gpu and self.settings.target in (None, host.gpu.target.name) else None
+        self.host = host = self.examiner.describe_host()
+        self.gpu = next((gpu for gpu in host.gpus[:1] if self.settings.target in (None, gpu.target.name)), None)
         self.target = self.gpu.target if self.gpu else targets.find(self.settings.target or targets.DEFAULT)
         self.venue = Venue(
             target=self.target.name, device=self.target.device if self.gpu else "", toolchain=host.toolchain

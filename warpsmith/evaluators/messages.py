@@ -46,7 +46,7 @@ class Gpu(Record):
 
 class Host(Record):
     toolchain: str
-    gpu: Gpu | None
+    gpus: list[Gpu]
 
 
 class Case(Record):

@@ -85,12 +85,14 @@ class Nursery:
 
     def __init__(self, parent: "Nursery | None" = None) -> None:
         self.closed = False
+        self.environment: dict[str, str] = {}  # for the workers that start from now on
         self._forker: Forker = parent._forker if parent else Forker()
         self._owns_forker = not parent
         self._lock = threading.Lock()
         self._workers = weakref.WeakSet[Worker]()
 
     def spawn(self, birth: Birth) -> "Worker":
+        birth = birth.model_copy(update={"environment": self.environment | birth.environment})
         with self._lock:
             if self.closed:
                 raise Closed

@@ -114,7 +114,7 @@ class Suite:
         with contextlib.closing(Nursery()) as self.nursery, Modeller(self.nursery) as self.modeller:
             with (examiner := Examiner(self.nursery)).judge:
                 host = examiner.describe_host()
-            asked = [host.toolchain, host.gpu.target.device if host.gpu else "", self.settings.model_dump_json()]
+            asked = [host.toolchain, *(gpu.target.device for gpu in host.gpus[:1]), self.settings.model_dump_json()]
             try:
                 for number, path in enumerate(paths, 1):
                     name = "-".join(path.relative_to(folder).with_suffix("").parts)

@@ -39,12 +39,13 @@ class Judge(Service):
         for package in importlib.metadata.distributions(name="fbtriton"):
             versions["fbtriton"] = package.version
         toolchain = ", ".join(f"{name} {version}" for name, version in versions.items())
-        return Host(toolchain=toolchain, gpu=self._gpu() if torch.cuda.is_available() and torch.version.cuda else None)
+        count = torch.cuda.device_count() if torch.cuda.is_available() and torch.version.cuda else 0
+        return Host(toolchain=toolchain, gpus=[self._gpu(index) for index in range(count)])
 
     @staticmethod
-    def _gpu() -> Gpu:
-        device = torch.cuda.get_device_properties(0)
-        more = triton.runtime.driver.active.utils.get_device_properties(0)
+    def _gpu(index: int) -> Gpu:
+        device = torch.cuda.get_device_properties(index)
+        more = triton.runtime.driver.active.utils.get_device_properties(index)
         usual = targets.cuda.target(
             device.major * 10 + device.minor, device.name, device.multi_processor_count, 0, 0, 0
         )
