@@ -57,7 +57,7 @@ def evaluators(nurseries, tmp_path_factory):
             warnings = []
             made = Evaluator(path, Settings(**settings), warnings.append, nurseries(device))
             made.warnings = warnings
-            made.start()
+            made.start(timed=False)
             latest[key] = made
         return latest[key]
 

@@ -17,7 +17,7 @@ from warpsmith.search.progress import Listener, Progress
 from warpsmith.settings import Settings
 
 if TYPE_CHECKING:
-    from warpsmith.importer.suite import Report
+    from warpsmith.importer.scores import Report
 
 PathLike = str | Path
 
@@ -67,7 +67,7 @@ def check(
 
     source, loaded = _read(kernel, problem, entry)
     with Evaluator(loaded.path, Settings.load(**settings), (listener or Listener()).warn) as evaluator:
-        evaluator.start()
+        evaluator.start(timed=timed)
         return evaluator.check(source, timed=timed)
 
 

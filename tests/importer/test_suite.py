@@ -6,7 +6,8 @@ import pytest
 
 import warpsmith
 from warpsmith.errors import InputError
-from warpsmith.importer.suite import Outcome, draw, problem_files, summarise
+from warpsmith.importer.scores import Outcome, summarise
+from warpsmith.importer.suite import draw, problem_files
 from warpsmith.records import Ratio
 
 MODEL = "size = 1 << 20\nModel = lambda x: {}\ndef get_inputs():\n    return [torch.rand(size)]\n"

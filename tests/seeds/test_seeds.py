@@ -13,7 +13,7 @@ def test_is_correct_and_tunable(seed, device, evaluators):
     assert result.verdict == "correct", result.reason
     assert result.resources
     assert knobs.find(source)
-    assert evaluator.examiner.ask("weaknesses", list[str]) == []
+    assert evaluator.prepare_for_search() == []
 
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_100", "gfx942", "gfx950"])

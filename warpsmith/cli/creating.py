@@ -13,7 +13,7 @@ from warpsmith.cli.output import emit, say, table
 from warpsmith.settings import Settings
 
 if TYPE_CHECKING:
-    from warpsmith.importer.suite import Report
+    from warpsmith.importer.scores import Report
 
 precision = click.option("--precision", "--dtype", metavar="TYPE", help="of all floats: fp32, fp16, bf16 or fp64")
 
@@ -61,7 +61,8 @@ def print_report(report: "Report") -> None:
     names, rows = list(report.baselines), []
     for outcome in report.outcomes:
         ratios = [f"{outcome.speedups[name].value:.3f}x" if name in outcome.speedups else "-" for name in names]
-        rows.append([outcome.name, outcome.candidate or "-", *ratios, outcome.cause[:160] or "correct"])
+        own = "" if outcome.own_share is None else f"; {outcome.own_share:.0%} of its time in our kernels"
+        rows.append([outcome.name, outcome.candidate or "-", *ratios, outcome.cause[:160] or f"correct{own}"])
     table(["problem", "id", *names, "verdict"], rows, right=names)
     correct = sum(outcome.correct for outcome in report.outcomes)
     say(f"\n{correct} of {len(rows)} correct{'; interrupted before the rest' * report.interrupted}.", bold=True)
@@ -83,7 +84,7 @@ def print_report(report: "Report") -> None:
 @options.settings(*Settings.model_fields)
 @options.as_json
 def suite(folder: str, as_json: bool, **how: Any) -> int:
-    """Evolve each KernelBench problem in FOLDER, and report fast_p. Budgets are per problem. Running again resumes."""
+    """Evolve each problem in FOLDER, and report fast_p. Budgets are per problem. Running again resumes."""
     with Live() as live:
         report = api.suite(folder, listener=live, **how)
     if as_json:

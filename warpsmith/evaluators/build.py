@@ -108,7 +108,10 @@ class Build:
                 taken.append(case)
                 found.append(arena.grade(case, trials))
                 if draws:
-                    most = 2 if case.weight and arena.examiner.device == "cpu" and not cases[0].weight else draws
+                    # Python that never sees a value does the same on each draw, and its plan gets them all.
+                    blind = self.recording.complete and not case.small
+                    costly = case.weight and arena.examiner.device == "cpu" and not cases[0].weight
+                    most = 2 if blind or costly else draws
                     found.append(arena.verify(case, most, functools.partial(worker.call, "proceed")))
                 if then:
                     then(case)
@@ -131,7 +134,7 @@ class Build:
                 recording = self.worker.call("recording", Recording)
                 rules.enforce(recording, spec, taken)
                 for case in taken:
-                    self._replay(arena, case, 1 if recording.plans[case.index].reads_back else 2)
+                    self._replay(arena, case, recording.plans[case.index].draws(2))
         return accuracy
 
     def _replay(self, arena: Arena, case: Case, draws: int) -> None:

@@ -1,6 +1,5 @@
 """The way to the top: a quick screening against the champion, then an audit and a fresh measurement."""
 
-import functools
 import math
 import threading
 from typing import NamedTuple, Protocol
@@ -12,10 +11,12 @@ from warpsmith.evaluators.dossier import Dossier
 from warpsmith.evaluators.evaluator import Evaluator
 from warpsmith.evaluators.hearing import Hearing
 from warpsmith.evaluators.messages import SCREENING, SECOND_LOOK, Rejected
+from warpsmith.evaluators.shortlist import Shortlist
 from warpsmith.evaluators.station import Station
 from warpsmith.records import Candidate, Entry, Measurement, Ratio, Result
 
 LEAST_GAIN = 1.001
+CLEAR_GAIN = 1.05  # needs no second look
 # To go on, a candidate must be ahead by so many standard errors at each look.
 LOOKS = ((SCREENING, 0.5), (SECOND_LOOK, 1.5))
 
@@ -23,6 +24,12 @@ LOOKS = ((SCREENING, 0.5), (SECOND_LOOK, 1.5))
 class Champion(NamedTuple):
     entry: Entry
     build: Build
+
+
+class Screening(NamedTuple):
+    rival: str | None  # the champion's id
+    promise: float  # the speed-up that a contender seems to have
+    loss: Result | None  # the final result of one that is no contender
 
 
 class Ledger(Protocol):
@@ -61,6 +68,7 @@ class Contest:
         self.evaluator, self.ledger = evaluator, ledger
         self._reigning: tuple[str, Build] | None = None
         self._rebuilding = threading.Lock()
+        self._shortlist = Shortlist()
         self._weights = [case.weight for case in evaluator.spec.timed]
 
     def enter(self, candidate: Candidate, *, familiar: bool = False) -> Result:
@@ -71,8 +79,7 @@ class Contest:
             return result
 
         def work(dossier: Dossier) -> Result:
-            repeated = functools.partial(self._repeated, dossier)
-            if outcome := repeated():
+            if outcome := self._repeated(dossier):
                 return settle(outcome)
             if not self.evaluator.gpu:
                 self.evaluator.check_on_cpu(dossier)
@@ -81,19 +88,7 @@ class Contest:
                 self.evaluator.look_for_races(dossier)
             if not self._reigning:
                 self._rebuilt()  # before the GPU is held, as it may have to be compiled
-            with self.evaluator.station() as station:
-                hearing, rival = self._convene(dossier, station)
-                if outcome := repeated() or self._screen(hearing, rival):
-                    return settle(outcome)
-            self.evaluator.prepare_audit(dossier)
-            while True:  # until it has raced the champion that it would replace, which another GPU may change
-                with self.evaluator.station() as station:
-                    hearing, champion = self._convene(dossier, station)
-                    dethroned = champion and (not rival or champion.entry.id != rival.entry.id)
-                    if dethroned and (outcome := repeated() or self._screen(hearing, champion)):
-                        return settle(outcome)
-                    if outcome := self._challenge(candidate, hearing, champion):
-                        return outcome
+            return self._contend(candidate, dossier)
 
         return self.evaluator.attempt(candidate.source, work, settle, hurried=familiar)
 
@@ -139,30 +134,56 @@ class Contest:
         slowest_us = max(case.time_us for case in champion.entry.result.measurements) if champion else None
         return Hearing(station, dossier, slowest_us), champion
 
-    def _screen(self, hearing: Hearing, champion: Champion | None) -> Result | None:
-        """The final result of a candidate that is no contender."""
-        hearing.check(raced_next=bool(champion))
+    def _contend(self, candidate: Candidate, dossier: Dossier) -> Result:
+        """Goes round again whenever the champion changes, so that it has raced the very one that it replaces."""
+        screening: Screening | None = None
+        while True:
+            if not (screening and self._reigns(screening.rival)):
+                with self.evaluator.station() as station:
+                    if not (outcome := self._repeated(dossier)):
+                        screening = self._screen(*self._convene(dossier, station), first=not screening)
+                    if outcome := outcome or (screening and screening.loss):
+                        self.ledger.record(candidate, outcome)  # before a twin has its turn
+                        return outcome
+            assert screening
+            with self._shortlist.lead(screening.promise) as leads:
+                if not self._reigns(screening.rival):
+                    continue
+                self.evaluator.prepare_audit(dossier, refereed=True)
+                with self.evaluator.station(refereed=True) as station:
+                    hearing, champion = self._convene(dossier, station)
+                    due = leads() and (champion and champion.entry.id) == screening.rival
+                    if due and (result := self._challenge(candidate, hearing, champion)):
+                        return result
+
+    def _reigns(self, id: str | None) -> bool:
+        return ((champion := self.ledger.champion()) and champion.id) == id
+
+    def _screen(self, hearing: Hearing, champion: Champion | None, *, first: bool) -> Screening:
+        if first:
+            hearing.check(raced_next=bool(champion))
         if not champion:
-            return None
+            return Screening(None, 0.0, None)
         for effort, sigmas in LOOKS:
             timings = racing.screen(hearing, champion.build, effort)
+            pairs = zip(champion.entry.result.measurements, timings, strict=True)
+            result = hearing.dossier.result("screened", [relative(old, new.gains[0], new.rounds) for old, new in pairs])
             gain = Ratio.mean([timing.gains[0] for timing in timings], self._weights)
             if gain.value * math.exp(-sigmas * gain.error) <= least_gain(hearing.dossier, champion.entry):
-                pairs = zip(champion.entry.result.measurements, timings, strict=True)
-                return hearing.dossier.result(
-                    "screened", [relative(old, new.gains[0], new.rounds) for old, new in pairs]
-                )
-        return None
+                return Screening(champion.entry.id, 0.0, result)
+            if gain.value > CLEAR_GAIN:
+                break
+        assert result.speedup
+        return Screening(champion.entry.id, result.speedup.value, None)
 
     def _challenge(self, candidate: Candidate, hearing: Hearing, champion: Champion | None) -> Result | None:
         """Records its result, unless the champion has changed meanwhile."""
         hearing.audit()
-        measurements, gains = racing.confirm(hearing, champion.build if champion else None)
-        result = hearing.dossier.result("confirmed", measurements)
+        result, gains = racing.confirm(hearing, champion.build if champion else None)
         if champion and Ratio.mean(gains, self._weights).low <= least_gain(hearing.dossier, champion.entry):
             self.ledger.record(candidate, result)
             return result
-        deposed = overtaken(champion.entry, measurements, gains) if champion else None
+        deposed = overtaken(champion.entry, result.measurements, gains) if champion else None
         with self._rebuilding:
             if not self.ledger.crown(Entry(candidate=candidate, result=result), deposed):
                 return None

@@ -14,7 +14,7 @@ from warpsmith.errors import HostError, InputError
 from warpsmith.evaluators.build import Build, confined
 from warpsmith.evaluators.evaluator import Evaluator
 from warpsmith.evaluators.messages import Birth, Confinement, Gpu, Rejected, Timing
-from warpsmith.evaluators.station import holding
+from warpsmith.evaluators.turns import holding
 from warpsmith.problems.files import read_kernel
 from warpsmith.records import Record
 from warpsmith.settings import Settings
@@ -40,7 +40,7 @@ def examine(settings: Settings, trials: int) -> Iterator[Finding]:
             evaluator.find_device()
             if evaluator.gpu:
                 yield other_users(evaluator.gpu)
-            evaluator.load_problem()
+            evaluator.load_problem(timed=False)
         except HostError as error:
             yield finding("tool chain", False, str(error))
             return

@@ -1,6 +1,7 @@
 """Takes candidates of one problem from source to verdict, on the GPU if there is one for the target."""
 
 import contextlib
+import functools
 import os
 import threading
 import time
@@ -17,15 +18,19 @@ from warpsmith.evaluators.examiner import Examiner
 from warpsmith.evaluators.hearing import Hearing
 from warpsmith.evaluators.messages import SIMULATED, Rejected, Spec
 from warpsmith.evaluators.processes import Nursery
-from warpsmith.evaluators.station import Station, holding
+from warpsmith.evaluators.station import Station
+from warpsmith.evaluators.turns import holding
 from warpsmith.problems.files import language
 from warpsmith.records import Result, Venue, Verdict
 from warpsmith.settings import Settings
 
 T = TypeVar("T")
 ATTEMPTS = 3
+SPARES = 2
 LEAST_COMPILE_SECONDS = 15.0
 LEAST_FREE_SHARE = 0.25
+
+cpu_slots = functools.cache(threading.Semaphore)  # the evaluators of one process share its cores
 
 
 class Evaluator:
@@ -47,9 +52,9 @@ class Evaluator:
         if gpu:
             self.nursery.environment["CUDA_VISIBLE_DEVICES"] = f"GPU-{gpu}"
         self.cores = settings.workers or len(os.sched_getaffinity(0))
-        self._cpu_slots = threading.Semaphore(self.cores)
+        self._cpu_slots = cpu_slots(self.cores)
         self._first_compile_seconds = 0.0
-        self._starting = threading.Lock()
+        self._starting, self._at_station = threading.Lock(), threading.Lock()
         self._cpu_examiner: Examiner | None = None
         self._station: Station | None = None
 
@@ -61,9 +66,9 @@ class Evaluator:
         if self._station:
             self._station.close()
 
-    def start(self) -> None:
+    def start(self, *, timed: bool = True) -> None:
         self.find_device()
-        self.load_problem()
+        self.load_problem(timed=timed)
 
     def find_device(self) -> None:
         """Waits for torch to load."""
@@ -75,36 +80,38 @@ class Evaluator:
             target=self.target.name, device=self.target.device if self.gpu else "", toolchain=host.toolchain
         )
 
-    def load_problem(self) -> None:
+    def load_problem(self, *, timed: bool = True) -> None:
+        """If candidates will be `timed`, the baselines start to compile at once."""
         if self.gpu:
-            with holding(self.gpu):
-                self._station = self._open_station(self.examiner)
+            self._station = self._open_station(self.examiner, timed)
         else:
-            self.examiner.load(self.problem, "cpu")
+            self.examiner.load(self.problem)
             self._cpu_examiner = self.examiner
         self.spec: Spec = self.examiner.spec
 
-    def _open_station(self, examiner: Examiner) -> Station:
+    def _open_station(self, examiner: Examiner, timed: bool) -> Station:
         assert self.gpu
-        examiner.load(self.problem, "cuda")
-        return Station(self.nursery, self.settings, examiner, self.gpu, self.problem, self.warn)
+        return Station(self.nursery, self.settings, examiner, self.gpu, self.problem, self.warn, timed)
 
     @contextlib.contextmanager
-    def station(self) -> Iterator[Station]:
+    def station(self, *, refereed: bool = False) -> Iterator[Station]:
         """Holds the GPU."""
         assert self.gpu and self._station
-        with holding(self.gpu):
+        with self._at_station:
             if not self._station.examiner.judge.alive:
                 self._station.close()
-                self._station = self._open_station(Examiner(self.nursery))
-            yield self._station
+                self._station = self._open_station(Examiner(self.nursery), refereed)
+            if refereed:
+                self._station.await_referee()
+            with holding(self.gpu):
+                yield self._station
 
     def prepare_for_search(self) -> list[str]:
         """Gives the trivial kernels that the problem would let pass."""
-        with self.station() if self.gpu else contextlib.nullcontext() as station:
-            if station:
-                station.prepare_for_search()
-            weaknesses: list[str] = self.examiner.ask("weaknesses", list[str])
+        if self._station:
+            self._station.keep_spares(SPARES)
+        with self._at_station:  # the judge takes its own turns
+            weaknesses: list[str] = self.examiner.ask("prepare_for_search", list[str])
         return weaknesses
 
     def _examiner_for_cpu(self) -> Examiner:
@@ -113,7 +120,7 @@ class Evaluator:
                 examiner = Examiner(self.nursery)
                 with contextlib.ExitStack() as on_failure:
                     on_failure.callback(examiner.judge.close)
-                    examiner.load(self.problem, "cpu")
+                    examiner.load(self.problem)
                     on_failure.pop_all()
                 self._cpu_examiner = examiner
             return self._cpu_examiner
@@ -187,13 +194,15 @@ class Evaluator:
         except InputError as error:
             self.warn(f"TLX kernels go unsimulated, as the problem does not run on a CPU: {error}")
 
-    def prepare_audit(self, dossier: Dossier) -> None:
+    def prepare_audit(self, dossier: Dossier, *, refereed: bool) -> None:
         """What an audit needs that can be done before it holds the GPU."""
         assert self._station
         if dossier.walls is None:
             dossier.build.start_on_gpu(self._station.arena)
         self.look_for_races(dossier)
-        self._station.await_workers()
+        self._station.await_sanitizer()
+        if refereed:
+            self._station.await_referee()
 
     def check(self, source: str, *, timed: bool = False) -> Result:
         """One verdict, with every check that this host can make."""
@@ -205,9 +214,9 @@ class Evaluator:
             self.look_for_races(dossier)
             with self.station() as station:
                 Hearing(station, dossier).check()
-            self.prepare_audit(dossier)
-            with self.station() as station:
+            self.prepare_audit(dossier, refereed=timed)
+            with self.station(refereed=timed) as station:
                 (hearing := Hearing(station, dossier)).audit()
-                return dossier.result("confirmed", racing.confirm(hearing, None)[0]) if timed else dossier.result()
+                return racing.confirm(hearing, None)[0] if timed else dossier.result()
 
         return self.attempt(source, work, lambda result: result)

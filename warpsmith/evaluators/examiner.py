@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from warpsmith.errors import HostError
-from warpsmith.evaluators.messages import Birth, Case, Host, Spec, Trial
+from warpsmith.evaluators.messages import Birth, Case, Gpu, Host, Spec, Trial
 from warpsmith.evaluators.processes import Nursery, Worker
+from warpsmith.evaluators.turns import lock_file
 from warpsmith.records import Accuracy
 
 ALL_DRAWS = 99
@@ -37,9 +38,10 @@ class Examiner:
         host: Host = self.ask("describe", Host)
         return host
 
-    def load(self, problem: Path, device: str) -> None:
-        self.device = device
-        self.spec = self.ask("load", Spec, path=problem, device=device)
+    def load(self, problem: Path, gpu: Gpu | None = None) -> None:
+        """The judge takes its own turns on the GPU for this."""
+        self.device = "cuda" if gpu else "cpu"
+        self.spec = self.ask("load", Spec, path=problem, device=self.device, lock=gpu and lock_file(gpu))
 
     @contextlib.contextmanager
     def arena(self) -> Iterator["Arena"]:

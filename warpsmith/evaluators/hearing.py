@@ -2,6 +2,7 @@
 
 import functools
 import math
+import statistics
 import time
 from typing import Any
 
@@ -20,7 +21,7 @@ WALL_CALLS, WALL_SECONDS = 200, 0.02
 
 
 def draws_for(most: int, case: Case, *builds: Build) -> int:
-    return 1 if any(build.recording.plans[case.index].reads_back for build in builds) else most
+    return min(build.recording.plans[case.index].draws(most) for build in builds)
 
 
 def repeats(case: Case, seconds: float, least: int, most: int) -> int:
@@ -73,9 +74,12 @@ class Hearing:
             if case.weight:
                 walls[case.index] = self.wall_us(worker, case)
 
+        blind = self.build.recording.complete
         with self.build.on_gpu(self.arena, self.seconds) as worker:
             _, accuracy = self.build.rehearse(worker, self.arena, spec.cases, ALL_DRAWS, time_calls)
             self.build.adopt(worker.call("recording", Recording), spec)
+        if blind and any(plan.reads_back for plan in self.build.recording.plans.values()):
+            raise Rejected(Verdict.INVALID, "it reads values back on the GPU, and hid that while it was traced")
         self.dossier.walls = walls
         self.dossier.note("its own Python on the GPU", accuracy)
 
@@ -90,10 +94,23 @@ class Hearing:
             return time.perf_counter() - started
 
         exchange, taken = (min(seconds(count), seconds(count)) for count in (0, calls))
+        worker.call("wind_down", trial=trial if graded else None)
         if graded:
-            worker.call("wind_down", trial=trial)
             self.arena.grade(case, [trial])
         return max(taken - exchange, taken / 2) / calls * 1e6
+
+    def own_share(self) -> float | None:
+        """The share of its time that it spends in its own kernels, if it also calls a library."""
+        spec, plans = self.station.spec, self.build.recording.plans
+        if not any(step.operator in spec.allowed_ops for case in spec.timed for step in plans[case.index].later.steps):
+            return None
+        with (bench := self.station.referee()).at_risk() as worker:
+            how = {"place": bench.put("challenger", self.build), "seconds": self.seconds}
+            shares = [
+                worker.call("own_share", float, case=case.index, trials=self.arena.stage(case, 1), **how)
+                for case in spec.timed
+            ]
+        return statistics.fmean(shares, [case.weight for case in spec.timed])
 
     def stress(self) -> None:
         bench = self.station.bench()

@@ -54,6 +54,11 @@ class Step(Record):
     grid: tuple[int, int, int] = (1, 1, 1)
     results: list[View | None] = []  # per tensor that an operator returns; None where it is no new one
 
+    @property
+    def operator(self) -> str:
+        """As `ALLOWED_OPS` would name it."""
+        return self.op.partition(".")[0].rstrip("_")
+
 
 class Call(Record):
     buffers: list[Buffer]
@@ -75,6 +80,10 @@ class Plan(Record):
     def reads_back(self) -> bool:
         """If so, the plan holds only for the inputs that it was recorded on."""
         return any(step.op == READ_BACK for step in self.steps)
+
+    def draws(self, most: int) -> int:
+        """On how many it can be replayed."""
+        return 1 if self.reads_back else most
 
     @property
     def kept(self) -> set[int]:

@@ -48,6 +48,9 @@ class Forker:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._start()
+        # Every exchange with the GPU's workers waits for this long while another thread computes.
+        self._switch_interval = sys.getswitchinterval()
+        sys.setswitchinterval(2e-4)
 
     def _start(self) -> None:
         ours, theirs = socket.socketpair()
@@ -78,18 +81,23 @@ class Forker:
     def close(self) -> None:
         self._wire.close()
         self._process.wait()
+        sys.setswitchinterval(self._switch_interval)
 
 
 class Nursery:
     """Workers that end together. One that is given a parent shares its forker, which saves the import of torch."""
 
     def __init__(self, parent: "Nursery | None" = None) -> None:
-        self.closed = False
+        self._closed = False
+        self._parent = parent
         self.environment: dict[str, str] = {}  # for the workers that start from now on
         self._forker: Forker = parent._forker if parent else Forker()
-        self._owns_forker = not parent
         self._lock = threading.Lock()
         self._workers = weakref.WeakSet[Worker]()
+
+    @property
+    def closed(self) -> bool:
+        return self._closed or bool(self._parent and self._parent.closed)
 
     def spawn(self, birth: Birth) -> "Worker":
         birth = birth.model_copy(update={"environment": self.environment | birth.environment})
@@ -101,10 +109,10 @@ class Nursery:
 
     def close(self) -> None:
         with self._lock:
-            self.closed = True
+            self._closed = True
         for worker in list(self._workers):
             worker.kill()
-        if self._owns_forker:
+        if not self._parent:
             self._forker.close()
 
 

@@ -9,7 +9,6 @@ from warpsmith.errors import HostError
 from warpsmith.evaluators.build import Build
 from warpsmith.evaluators.evaluator import Evaluator
 from warpsmith.evaluators.messages import Birth, Rejected
-from warpsmith.evaluators.station import Bench
 from warpsmith.records import Result
 
 METRIC = "smsp__average_warps_issue_stalled_(.*)_per_issue_active.ratio"
@@ -39,8 +38,9 @@ def stalls(evaluator: Evaluator, build: Build, result: Result) -> dict[str, floa
     label = max(result.measurements, key=lambda case: case.time_us / max(case.memory_us, case.compute_us)).case
     case = next(case for case in evaluator.spec.timed if case.label == label)
     names = "|".join(re.escape(kernel.kernel) for kernel in build.resources)
+    wrapper = [*COMMAND.split(), "-k", f"regex:^({names})$"]
     with evaluator.station() as station:
-        bench = Bench(station, Birth(service="bench:Bench", wrapper=[*COMMAND.split(), "-k", f"regex:^({names})$"]))
+        bench = station.start_bench(Birth(service="bench:Bench", wrapper=wrapper))
     with bench.worker as worker:
         try:
             bench.ready()

@@ -6,7 +6,7 @@ from warpsmith.evaluators.build import Build
 from warpsmith.evaluators.hearing import Hearing, draws_for
 from warpsmith.evaluators.messages import CONFIRMING, Case, Effort, Rejected, Timing
 from warpsmith.evaluators.station import Bench
-from warpsmith.records import Measurement, Ratio, Verdict
+from warpsmith.records import Measurement, Ratio, Result, Verdict
 
 BASELINE_SECONDS = 10.0  # on top of a candidate's deadline, as a baseline may be far slower
 
@@ -37,7 +37,7 @@ def screen(hearing: Hearing, champion: Build, effort: Effort) -> list[Timing]:
     return [_race(hearing, station.bench(), case, champion, effort, 2, hearing.seconds) for case in station.spec.timed]
 
 
-def confirm(hearing: Hearing, champion: Build | None) -> tuple[list[Measurement], list[Ratio]]:
+def confirm(hearing: Hearing, champion: Build | None) -> tuple[Result, list[Ratio]]:
     """A fresh measurement beside the baselines. Also gives the gain over the champion, case by case."""
     station, measurements, gains = hearing.station, [], []
     for case in station.spec.timed:
@@ -60,4 +60,5 @@ def confirm(hearing: Hearing, champion: Build | None) -> tuple[list[Measurement]
                 baseline_wall_us=hearing.wall_us(referee.worker, case, graded=False, name=fastest),
             )
         )
-    return measurements, gains
+    result = hearing.dossier.result("confirmed", measurements)
+    return result.model_copy(update={"own_share": hearing.own_share()}), gains

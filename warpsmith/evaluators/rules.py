@@ -62,10 +62,10 @@ def _follow(call: Call, case: Case, derived: set[int], allowed: set[str]) -> set
                 computed -= written
             # Such as dividing a kernel's sum by a count.
             finishing = used & derived <= computed and all(math.prod(view.shape) == 1 for view in step.arguments.views)
-            if used & derived and name not in MOVES and name.rstrip("_") not in allowed and not finishing:
+            if used & derived and name not in MOVES and step.operator not in allowed and not finishing:
                 raise invalid(f"PyTorch does the work: it calls `{name}` on data that comes from the inputs")
             derived |= written if used & derived else set()
-            computed |= written if used & computed or name.rstrip("_") in allowed else set()
+            computed |= written if used & computed or step.operator in allowed else set()
     outputs = [*call.outputs.views, *(case.arguments.views[index] for index in case.updated)]
     filled = {view.buffer for view in outputs if all(view.shape)}
     if filled and filled <= read_only:

@@ -1,53 +1,34 @@
-"""Evolves a folder of KernelBench problems, one after the other, and sums up the results as KernelBench does."""
+"""Evolves a folder of problems. Several are under way at once, so that the GPU waits for none of them to start."""
 
 import contextlib
+import os
 import random
 import re
-import statistics
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
+from warpsmith import seeds
 from warpsmith.archive import Archive
 from warpsmith.errors import HostError, InputError
 from warpsmith.evaluators.examiner import Examiner
-from warpsmith.evaluators.processes import Nursery
+from warpsmith.evaluators.processes import Closed, Nursery
 from warpsmith.importer.creating import model_options, write_folder
-from warpsmith.importer.models import Modeller, defines_model
-from warpsmith.problems.files import read_problem, read_source
-from warpsmith.records import Entry, Ratio, Record, Venue, digest
-from warpsmith.search.progress import INTERRUPTED, Listener
+from warpsmith.importer.kernels import standalone
+from warpsmith.importer.models import Modeller, declaration, defines_model
+from warpsmith.importer.scores import Outcome, Report, outcome_of, summarise
+from warpsmith.problems.files import parse, read_problem, read_source, top_level_names
+from warpsmith.records import Record, digest
+from warpsmith.search.progress import Listener, Progress
 from warpsmith.search.session import Session
 from warpsmith.settings import Settings
 
-BASELINES = ("eager", "torch.compile")
-THRESHOLDS = (0.0, 0.5, 1.0, 1.05, 1.5, 2.0)
-
-
-class Outcome(Record):
-    name: str
-    correct: bool = False
-    cause: str = ""  # why not
-    candidate: str | None = None
-    time_us: float | None = None
-    speedups: dict[str, Ratio] = {}  # by baseline; empty without a GPU
-    venue: Venue | None = None
-
-
-class Summary(Record):
-    """Against one baseline. A failed problem counts in each fast_p as not fast, and not in the mean."""
-
-    measured: int
-    fast: dict[float, float]  # the share of all problems whose speed-up is above p
-    surely_faster: float  # the share whose whole 95% interval is above 1
-    geometric_mean: float
-
-
-class Report(Record):
-    outcomes: list[Outcome]
-    baselines: dict[str, Summary]
-    interrupted: bool
+CORES_PER_PROBLEM = 2
+UNKNOWN_FOOTPRINT = 0.3  # of the GPU's memory
 
 
 class Note(Record):
@@ -58,13 +39,17 @@ class Note(Record):
 
 
 def problem_files(folder: Path) -> list[Path]:
-    """In the order of their numbers."""
+    """Its KernelBench files, or else its problems that have kernels beside them, in the order of their numbers."""
     if not folder.is_dir():
         raise InputError(f"{folder} is no folder")
     paths = [path for path in folder.rglob("*.py") if path.name != "problem.py" and "get_inputs" in read_source(path)]
-    if not (paths := [path for path in paths if defines_model(path)]):
-        raise InputError(f"{folder} holds no file that defines `Model` and `get_inputs`")
+    if not (paths := [*filter(defines_model, paths)] or [*filter(kernels_beside, folder.rglob("problem.py"))]):
+        raise InputError(f"{folder} holds no file that defines `Model` and `get_inputs`, and no problem with a kernel")
     return sorted(paths, key=lambda path: re.sub(r"\d+", lambda number: number[0].zfill(9), path.as_posix()))
+
+
+def kernels_beside(problem: Path) -> list[Path]:
+    return [path for path in seeds.beside(problem) if "run" in top_level_names(parse(read_source(path), str(path)))]
 
 
 def draw(paths: list[Path], sample: int | None, seed: int) -> list[Path]:
@@ -76,89 +61,116 @@ def draw(paths: list[Path], sample: int | None, seed: int) -> list[Path]:
     return [path for path in paths if path in drawn]
 
 
-def speedups(entry: Entry) -> dict[str, Ratio]:
-    """Each baseline was timed in the same race as the fastest, so it is given that one's error."""
-    cases = entry.result.measurements
-    return {
-        name: Ratio.mean(
-            [Ratio(value=case.baselines_us[name] / case.time_us, error=case.speedup.error) for case in cases],
-            [case.weight for case in cases],
-        )
-        for name in BASELINES
-        if cases and all(name in case.baselines_us for case in cases)
-    }
+class Room:
+    """The GPU's memory, as shares. A problem that needs more than all of it runs alone."""
+
+    def __init__(self) -> None:
+        self._shares: list[float] = []
+        self._changed = threading.Condition()
+
+    @contextlib.contextmanager
+    def taken(self, share: float) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._shares or sum(self._shares) + share <= 1)
+            self._shares.append(share)
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._shares.remove(share)
+                self._changed.notify_all()
 
 
-def summarise(outcomes: list[Outcome]) -> dict[str, Summary]:
-    return {
-        name: Summary(
-            measured=len(ratios),
-            fast={p: sum(ratio.value > p for ratio in ratios) / len(outcomes) for p in THRESHOLDS},
-            surely_faster=sum(ratio.low > 1 for ratio in ratios) / len(outcomes),
-            geometric_mean=statistics.geometric_mean(ratio.value for ratio in ratios),
-        )
-        for name in BASELINES
-        if (ratios := [outcome.speedups[name] for outcome in outcomes if name in outcome.speedups])
-    }
+class Named(Listener):
+    """Tells which of several problems has something to say."""
+
+    def __init__(self, listener: Listener, name: str) -> None:
+        self._listener, self._name = listener, name
+
+    def warn(self, message: str) -> None:
+        self._listener.warn(f"{self._name}: {message}")
 
 
 class Suite:
     def __init__(self, work: Path, precision: str | None, settings: Settings, listener: Listener) -> None:
         self.work, self.settings, self.listener = work, settings, listener
         self.options: dict[str, Any] = model_options(precision, evaluating=False)
+        self._room = Room()
+        self._modellers: dict[int, Modeller] = {}  # by thread; they end with the nursery
+        # A budget of minutes would be spent waiting for the others, and the calls to a model are capped per run.
+        alone = settings.candidates is None or settings.minutes or settings.model or settings.agent_command
+        cores = settings.workers or len(os.sched_getaffinity(0))
+        self._at_once = 1 if alone else max(1, cores // CORES_PER_PROBLEM)
 
     def run(self, folder: Path, sample: int | None, seed: int, *, retry: bool = False) -> Report:
         """Skips a problem that an earlier run has finished with these settings, unless it failed and `retry`."""
-        paths, outcomes, interrupted = draw(problem_files(folder), sample, seed), list[Outcome](), False
+        paths, interrupted = draw(problem_files(folder), sample, seed), False
         Archive(self.settings.archive, create=True).database.close()
-        with contextlib.closing(Nursery()) as self.nursery, Modeller(self.nursery) as self.modeller:
+        with ThreadPoolExecutor(self._at_once) as pool, contextlib.closing(Nursery()) as self.nursery:
             with (examiner := Examiner(self.nursery)).judge:
-                host = examiner.describe_host()
-            asked = [host.toolchain, *(gpu.target.device for gpu in host.gpus[:1]), self.settings.model_dump_json()]
+                self.host = examiner.describe_host()
+            jobs = [pool.submit(self._settle, path, folder, retry) for path in paths]
             try:
-                for number, path in enumerate(paths, 1):
-                    name = "-".join(path.relative_to(folder).with_suffix("").parts)
-                    self.listener.step(f"problem {number} of {len(paths)}: {name}")
-                    outcomes.append(
-                        self._settle(path, name, digest(read_source(path), str(self.options), *asked), retry)
-                    )
+                for number, job in enumerate(jobs, 1):
+                    self.listener.step(f"problem {number} of {len(paths)}: {name_of(paths[number - 1], folder)}")
+                    job.result()
             except KeyboardInterrupt:
                 interrupted = True
+            finally:
+                pool.shutdown(wait=False, cancel_futures=True)
+        outcomes = [job.result() for job in jobs if not (job.cancelled() or job.exception())]
         return Report(outcomes=outcomes, baselines=summarise(outcomes), interrupted=interrupted)
 
-    def _settle(self, path: Path, name: str, job: str, retry: bool) -> Outcome:
+    def _settle(self, path: Path, folder: Path, retry: bool) -> Outcome:
+        name = name_of(path, folder)
+        sources = map(read_source, [path, *(kernels_beside(path) if path.name == "problem.py" else [])])
+        host = [self.host.toolchain, *(gpu.target.device for gpu in self.host.gpus[:1])]
+        job = digest(*sources, str(self.options), *host, self.settings.model_dump_json())
         kept = self.work / name / "outcome.json"
         with contextlib.suppress(OSError, ValidationError):
             if (note := Note.model_validate_json(kept.read_bytes())).job == job and (note.outcome.correct or not retry):
                 return note.outcome
         try:
-            outcome = self._evolve(path, name)
+            outcome = outcome_of(name, self._evolve(path, name))
         except (InputError, HostError) as error:
+            if self.nursery.closed:
+                raise Closed from None
             outcome = Outcome(name=name, cause=" ".join(str(error).split()))
             self.listener.warn(f"{name}: {outcome.cause}")
         write_folder(kept.parent, {kept.name: Note(job=job, outcome=outcome).model_dump_json().encode()}, force=True)
         return outcome
 
-    def _evolve(self, path: Path, name: str) -> Outcome:
+    def _seeds(self, path: Path, name: str) -> tuple[Path, list[str]]:
+        """A model that may call the vendor's library gets a second seed, which does not."""
+        if path.name == "problem.py":
+            return path, [standalone(read_source(kernel), kernel) for kernel in kernels_beside(path)]
+        modeller = self._modellers.setdefault(threading.get_ident(), Modeller(self.nursery))
+        drafts = [files := modeller.files(path, self.options, self.settings.target)]
+        write_folder(self.work / name, files, force=True)
+        if not files["problem.py"].endswith(declaration("ALLOWED_OPS", []).encode()):
+            with contextlib.suppress(InputError):
+                drafts.append(modeller.files(path, self.options, self.settings.target, vendor=False))
+        return self.work / name / "problem.py", [draft["seed.py"].decode() for draft in drafts]
+
+    def _share(self, problem: Path) -> float:
+        if self._at_once == 1 or not self.host.gpus:
+            return 0.0
+        with (examiner := Examiner(self.nursery)).judge:
+            footprint: int | None = examiner.ask("footprint", int | None, path=problem.absolute())
+        return footprint / self.host.gpus[0].target.memory_bytes if footprint else UNKNOWN_FOOTPRINT
+
+    def _evolve(self, path: Path, name: str) -> Progress:
         from warpsmith.search.run import Run
 
-        files = self.modeller.files(path, self.options, self.settings.target)
-        write_folder(self.work / name, files, force=True)
-        with Session(read_problem(self.work / name), self.settings, self.listener, self.nursery) as session:
-            progress = Run(session).evolve(files["seed.py"].decode())
-        if progress.ended == INTERRUPTED:
-            raise KeyboardInterrupt
-        best = progress.best or progress.seed
-        assert best
-        if best.result.verdict == "correct" and not best.result.resources:
-            return Outcome(name=name, cause="PyTorch does all the work of the best candidate", candidate=best.id)
-        correct = best.result.verdict == "correct"
-        return Outcome(
-            name=name,
-            correct=correct,
-            cause="" if correct else f"{best.result.verdict}: {best.result.reason}",
-            candidate=best.id,
-            time_us=best.result.time_us,
-            speedups=speedups(best),
-            venue=progress.venue,
-        )
+        problem, sources = self._seeds(path, name)
+        listener = Named(self.listener, name) if self._at_once > 1 else self.listener
+        with (
+            self._room.taken(self._share(problem)),
+            Session(read_problem(problem), self.settings, listener, self.nursery) as session,
+        ):
+            return Run(session).evolve(*sources)
+
+
+def name_of(path: Path, folder: Path) -> str:
+    parts = path.relative_to(folder).with_suffix("").parts
+    return "-".join(parts[:-1] if path.name == "problem.py" else parts) or folder.resolve().name

@@ -51,7 +51,7 @@ class Run:
             )
         return Budget(math.inf if candidates is None else candidates, self.session.began + 60 * (minutes or math.inf))
 
-    def evolve(self, source: str) -> Progress:
+    def evolve(self, source: str, *further_seeds: str) -> Progress:
         session = self.session
         with contextlib.ExitStack() as stack:
             authors = self._authors(stack)
@@ -62,6 +62,8 @@ class Run:
             self.seed = self.latest = session.plant(source)
             if (result := self.seed.result).verdict.rejected:
                 raise SeedRejected(f"the seed is rejected as {result.verdict}: {result.reason}")
+            for further in further_seeds:
+                session.shelf.add(session.seed(further))
             self._report(None)
             agents = authors + [AGENTS[name]() for name in dict.fromkeys(self.settings.agents)]
             # Lanes beyond the cores keep the compilers at work while candidates wait for the GPU or a model.

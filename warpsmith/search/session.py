@@ -1,7 +1,6 @@
 """What `evolve`, `ask` and `tell` share: an evaluator, a shelf of the archive, and the contest between them."""
 
 import contextlib
-import sys
 import time
 from collections import Counter
 from pathlib import Path
@@ -43,9 +42,6 @@ class Session:
         vet_archive(self.settings.archive)
         self.listener.step("loading PyTorch and the problem")
         self.evaluator = Evaluator(self.problem.path, self.settings, self.listener.warn, self._shared)
-        # Every exchange with the GPU's workers waits for this long while another thread computes.
-        self._stack.callback(sys.setswitchinterval, sys.getswitchinterval())
-        sys.setswitchinterval(2e-4)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -61,12 +57,15 @@ class Session:
         self.shelf = archive.open_shelf(self.problem, self.evaluator.venue, self.evaluator.target)
         self.contest = Contest(self.evaluator, self.shelf)
 
+    def seed(self, source: str) -> Candidate:
+        return Candidate(problem=self.shelf.problem, source=source, agent="seed", family=knobs.family(source))
+
     def plant(self, source: str) -> Entry:
         """Evaluates a seed, unless it has passed here before. A rejection may have been the settings' doing."""
         known = self.shelf.entry(self.shelf.id_for(source))
         if known and not known.result.verdict.rejected:
             return known
-        seed = Candidate(problem=self.shelf.problem, source=source, agent="seed", family=knobs.family(source))
+        seed = self.seed(source)
         self.listener.step("checking the seed" + (" and timing it against the baselines" if self.evaluator.gpu else ""))
         entry = Entry(candidate=seed, result=self.contest.enter(seed))
         self.verdicts[entry.result.verdict] += 1

@@ -16,13 +16,17 @@ class Seed(Record):
     path: Path
 
 
+def beside(problem: Path) -> list[Path]:
+    """The other Python files of its folder, with the usual seed first."""
+    others = sorted(set(problem.parent.glob("*.py")) - {problem})
+    return sorted(others, key=lambda path: [path.stem != usual for usual in ("seed", "tlx", "plain")])
+
+
 def bundled() -> list[Seed]:
     """A problem's name stands for its TLX kernel, or else its plain one. Others are `problem/file`."""
     found = []
     for problem in sorted(FOLDER.glob("*/problem.py")):
-        kernels = sorted(set(problem.parent.glob("*.py")) - {problem})
-        kernels.sort(key=lambda path: (path.stem != "tlx", path.stem != "plain"))
-        for path in kernels:
+        for path in (kernels := beside(problem)):
             name = path.parent.name + ("" if path == kernels[0] else f"/{path.stem}")
             kind = language(read_source(path))
             found.append(Seed(name=name, problem=path.parent.name, language=kind, path=path))

@@ -2,9 +2,7 @@
 
 import functools
 import itertools
-import os
 from collections import namedtuple
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,16 +12,12 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import make_backend
 
 from warpsmith.evaluators.messages import Effort, Spec, Timing, Trial
-from warpsmith.evaluators.plan import Binary, Recording
+from warpsmith.evaluators.plan import LAUNCH, Binary, Recording
 from warpsmith.evaluators.worker.flushing import Flusher
 from warpsmith.evaluators.worker.memory import POISONS, Guarded
 from warpsmith.evaluators.worker.replay import Pool, Replay
 from warpsmith.evaluators.worker.runner import Rig, Runner
-from warpsmith.evaluators.worker.service import cache_folder
 from warpsmith.evaluators.worker.stopwatch import Rival, Stopwatch
-from warpsmith.problems import definition
-
-BASELINE_SECONDS = 900.0
 
 
 def as_tuples(signature: Any) -> Any:
@@ -78,6 +72,15 @@ class Bench(Runner):
         rig = self.rig(case)
         self.stress(self._replay(place, rig, {}), rig, trials[0], runs, seconds)
 
+    def own_share(self, case: int, trials: list[Trial], place: str, seconds: float) -> float:
+        """Of a call's time, in launches of its own."""
+        rig = self.rig(case)
+        self.check(replay := self._replay(place, rig, {}), rig, trials, seconds)
+        replay.rewind()
+        with self.running(rig, seconds):
+            times = self.stopwatch.laps(replay.bound.steps)
+        return float(times[[step.op == LAUNCH for step in replay.bound.call.steps]].sum() / times.sum())
+
     def baselines(self, rig: Rig) -> list[Rival]:
         return []
 
@@ -121,44 +124,6 @@ class Bench(Runner):
             timing = stopwatch.race([*map(prepared, rivals)], effort, before_block, witness)
             rig.inspect(trial, replays[0].allocated)
         return timing
-
-
-class Referee(Bench):
-    """A bench that also holds the baselines. Only contenders reach it, so it outlives the crashes of others."""
-
-    def load(self, path: Path, mode: str) -> None:
-        os.environ.update(
-            TORCHINDUCTOR_CACHE_DIR=str(self.cache / "inductor"),
-            TORCHINDUCTOR_COMPILE_THREADS="1",
-        )
-        problem = definition.load(path)
-        compiled = torch.compile(problem.reference, dynamic=False, mode=mode)
-        torch._dynamo.config.recompile_limit = 1024  # past it, `torch.compile` would silently run eagerly
-        self.functions = {"eager": problem.reference, "torch.compile": compiled, **problem.BASELINES}
-        self.usable: dict[int, list[str]] = {}
-
-    cache = cache_folder()  # as the parent sees it, before the sandbox moves this process's home
-
-    def warm(self, case: int, trials: list[Trial]) -> dict[str, str]:
-        """Runs each baseline once, which compiles it. Gives each one's error, or an empty string."""
-        rig, errors = self.rig(case), {}
-        for name, function in self.functions.items():
-            self.doing(f"preparing the baseline {name}", BASELINE_SECONDS)
-            rig.load(trials[0])
-            try:
-                function(*rig.arguments)
-                errors[name] = ""
-            except Exception as error:
-                errors[name] = f"{type(error).__name__}: {error}".partition("\n")[0]
-        torch.cuda.synchronize()
-        self.usable[case] = [name for name, error in errors.items() if not error]
-        return errors
-
-    def baselines(self, rig: Rig) -> list[Rival]:
-        return [Rival(functools.partial(self.functions[name], *rig.arguments)) for name in self.usable[rig.case.index]]
-
-    def ready_spin(self, case: int, trial: Trial, name: str) -> None:
-        self.wind_up(self.functions[name], self.rig(case), trial, BASELINE_SECONDS)
 
 
 class Sanitized(Bench):

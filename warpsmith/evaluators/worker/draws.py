@@ -80,6 +80,8 @@ CHANGES = {
     "shifted": Draw(EVERY, [shifted], amplifies=True),
 }
 DRAWS = [PLAIN, RESEEDED, *CHANGES]
+ANEW = "reseeded and signed"
+DRAWS_OF_HUGE_CASES = [PLAIN, ANEW]  # no GPU has room for more
 
 
 def is_constant(values: Tensor) -> bool:

@@ -15,8 +15,10 @@ from torch import Tensor
 
 from warpsmith import targets
 from warpsmith.errors import InputError
+from warpsmith.evaluators import turns
 from warpsmith.evaluators.messages import Case, Gpu, Host, Rejected, Slot, Spec, Trial
 from warpsmith.evaluators.worker import arena, cases, draws, roofline, values
+from warpsmith.evaluators.worker.memory import release_hoard
 from warpsmith.evaluators.worker.oracle import Answer, Inputs, Oracle
 from warpsmith.evaluators.worker.runner import set_precision, synchronize
 from warpsmith.evaluators.worker.service import Service, WithHandle
@@ -24,14 +26,27 @@ from warpsmith.problems.definition import Parameters, blame
 from warpsmith.records import Accuracy, Verdict
 
 ALIGNMENT = 512
-TRIALS_AT_ONCE = 3  # of the largest case; timing needs that many
+TRIALS_AT_ONCE = 3  # of the largest case; timing takes that many
+HUGE_BYTES = 5 << 29  # of a case's inputs and outputs
+CONTEXT_BYTES = 4 << 30  # what the workers of one problem take by just being there
 
 
 def aligned(size: float, to: int = ALIGNMENT) -> int:
     return math.ceil(size / to) * to
 
 
+def bytes_of(case: Case) -> int:
+    return sum(map(aligned, case.sizes)) + case.output_bytes
+
+
+def draws_of(size: int) -> list[str]:
+    return draws.DRAWS_OF_HUGE_CASES if size > HUGE_BYTES else draws.DRAWS
+
+
 class Judge(Service):
+    def tidy(self) -> None:
+        release_hoard()
+
     def describe(self) -> Host:
         versions = {"torch": torch.__version__, "triton": triton.__version__}
         for package in importlib.metadata.distributions(name="triton-utlx"):
@@ -58,8 +73,31 @@ class Judge(Service):
         peak = 2 * more["mem_clock_rate"] * 1e3 * more["mem_bus_width"] / 8
         return Gpu(target=usual.model_copy(update=facts), uuid=str(device.uuid), peak_bytes_per_second=peak)
 
-    def load(self, path: Path, device: str) -> Spec:
-        self.device, self.oracle = device, Oracle(path, device)
+    def footprint(self, path: Path) -> int | None:
+        """About how much GPU memory all the problem's workers take, if shapes alone tell that."""
+        oracle, kept, working = Oracle(path, "meta"), 0, 0
+        try:
+            for inputs in map(oracle.make, oracle.problem.CASES):
+                with roofline.Census() as census:
+                    outputs = oracle.outputs(inputs)
+                given = sum(map(len, inputs.buffers))
+                size = given + sum(output.nbytes for output in outputs)
+                kept, working = kept + size * len(draws_of(size)), max(working, given + census.largest_bytes)
+        except InputError:
+            return None
+        return CONTEXT_BYTES + kept + 8 * working  # float64 copies and their temporaries, or the arena and benches
+
+    def load(self, path: Path, device: str, lock: Path | None) -> Spec:
+        self.device, self.oracle, self.turn = device, Oracle(path, device), turns.Turn(lock)
+        with self.turn.taken(turns.BESIDE_OTHERS):
+            spec = self._load(device)
+            for case in spec.cases if device == "cuda" else []:
+                if bytes_of(case) > HUGE_BYTES:  # while no arena takes up the room
+                    self._answers(case)
+            self.tidy()
+        return spec
+
+    def _load(self, device: str) -> Spec:
         problem = self.oracle.problem
         set_precision(problem.ALLOW_TF32)
         self.answers: OrderedDict[tuple[int, str], Answer | None] = OrderedDict()
@@ -73,8 +111,8 @@ class Judge(Service):
         self.cases = [self._describe_case(index, weight) for index, weight in enumerate(weights)]
         self.cases = [self._with_updates(case) for case in self.cases]
         runnable = [case for case in self.cases if case.small or device == "cuda"]
-        largest = max((sum(map(aligned, case.sizes)) + case.output_bytes for case in runnable), default=0)
-        self.arena_bytes = aligned(1.1 * TRIALS_AT_ONCE * largest + (32 << 20), arena.GRANULE)
+        staged = (size * min(TRIALS_AT_ONCE, len(draws_of(size))) for size in map(bytes_of, runnable))
+        self.arena_bytes = aligned(max(staged, default=0) + (32 << 20), arena.GRANULE)
         return Spec(
             cases=self.cases,
             allowed_ops=problem.ALLOWED_OPS,
@@ -118,9 +156,10 @@ class Judge(Service):
         output_bytes = sum(aligned(output.numel() * output.itemsize) for output in outputs)
         memory_us = compute_us = 0.0
         if weight and self.device == "cuda":
-            flops = flops or roofline.count_flops(lambda: self.oracle.outputs(inputs))
-            memory_us = roofline.memory_us(moved or output_bytes + sum(map(len, inputs.buffers)))
-            compute_us = roofline.compute_us(flops, [inputs.dtype(n) for n in inputs.floats])
+            with roofline.Census() as census:
+                self.oracle.outputs(inputs)
+            memory_us = roofline.memory_us(moved or output_bytes + sum(map(len, inputs.buffers)), self.turn)
+            compute_us = roofline.compute_us(flops or census.flops, [inputs.dtype(n) for n in inputs.floats], self.turn)
         return Case(
             index=index,
             label=cases.label(parameters) + (" (derived, for want of CHECKS)" if derived else ""),
@@ -151,8 +190,6 @@ class Judge(Service):
                 assert plain
                 answer = self.oracle.redraw(self.parameters[case], draw, plain)
             self.answers[case, draw] = answer
-            if self.device == "cuda" and not self.cases[case].small:
-                torch.cuda.empty_cache()  # the float64 temporaries are several times what is kept
             while sum(kept.nbytes for kept in self.answers.values() if kept) > self.cache_bytes:
                 if (oldest := next(key for key, kept in self.answers.items() if kept)) == (case, draw):
                     break
@@ -160,11 +197,24 @@ class Judge(Service):
         self.answers.move_to_end((case, draw))
         return self.answers[case, draw]
 
-    def weaknesses(self) -> list[str]:
-        """The trivial kernels that would pass."""
+    def _answers(self, case: Case) -> list[Answer]:
+        return [answer for draw in draws_of(bytes_of(case)) if (answer := self._answer(case.index, draw))]
+
+    def prepare_for_search(self) -> list[str]:
+        """Works out the answers that there is room for. Gives the trivial kernels that would pass."""
+        with self.turn.taken(turns.BESIDE_OTHERS):
+            room = self.cache_bytes
+            for case in self.cases if self.device == "cuda" else []:
+                if (room := room - 2 * bytes_of(case) * len(draws_of(bytes_of(case)))) > 0:
+                    self._answers(case)
+            weaknesses = self._weaknesses()
+            self.tidy()
+        return weaknesses
+
+    def _weaknesses(self) -> list[str]:
         found = {"returns zeros": True, "returns its input": True, "ignores its input": True}
         for case in [case for case in self.cases if case.small] or (self.cases if self.device == "cuda" else []):
-            answers = [answer for draw in draws.DRAWS if (answer := self._answer(case.index, draw))]
+            answers = self._answers(case)
             first = self.oracle.outputs(answers[0].inputs)
             for answer in answers:
                 storages = [buffer.untyped_storage() for buffer in answer.inputs.buffers]
@@ -195,7 +245,8 @@ class Judge(Service):
     def stage(self, number: int, case: int, after: str | None, most: int) -> tuple[list[Trial], bool]:
         """Puts the inputs of a case's next draws into the arena. Also tells whether some did not fit."""
         shared, trials, end = self.arenas[number], list[Trial](), 0
-        for draw in draws.DRAWS[draws.DRAWS.index(after) + 1 if after else 0 :]:
+        every = draws_of(bytes_of(self.cases[case]))
+        for draw in every[every.index(after) + 1 if after else 0 :]:
             if len(trials) < most and (answer := self._answer(case, draw)):
                 sizes = [
                     *map(len, answer.inputs.buffers),

@@ -1,8 +1,20 @@
 """Poisoned memory between guard zones, in which unwritten outputs and stray writes both show."""
 
+import contextlib
+import gc
+
 import torch
 
 POISONS = (0xFF, 0x7F)  # NaN in every float type, then huge values; -1, then huge integers
+MOST_HOARDED = 4 << 30
+
+
+def release_hoard() -> None:
+    """PyTorch keeps the GPU memory that it has freed, where other workers need it."""
+    if torch.cuda.is_initialized() and torch.cuda.memory_reserved() > MOST_HOARDED:
+        gc.collect()
+        with contextlib.suppress(RuntimeError):  # a kernel has spoilt the context
+            torch.cuda.empty_cache()
 
 
 class Guarded:

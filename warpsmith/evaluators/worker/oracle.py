@@ -40,6 +40,9 @@ class Inputs:
     def typed(self, buffer: int) -> Tensor:
         return self.buffers[buffer].view(self.dtype(buffer))
 
+    def unpack(self, device: str) -> list[Any]:
+        return list(values.unpack(self.arguments, [buffer.untyped_storage() for buffer in self.buffers], device))
+
     @property
     def floats(self) -> list[int]:
         return [n for n, buffer in enumerate(self.buffers) if len(buffer) and self.dtype(n).is_floating_point]
@@ -98,7 +101,7 @@ class Oracle:
 
     def _call(self, inputs: Inputs, copied: set[int]) -> tuple[Any, list[Tensor]]:
         buffers = [buffer.clone() if n in copied else buffer for n, buffer in enumerate(inputs.buffers)]
-        arguments = values.unpack(inputs.arguments, [buffer.untyped_storage() for buffer in buffers], self.device)
+        arguments = Inputs(inputs.arguments, buffers).unpack(self.device)
         with blame(self.path, "the reference"), torch.no_grad():
             return self.problem.reference(*arguments), buffers
 
@@ -149,7 +152,7 @@ class Oracle:
             moved, pattern = {}, run // 2 + 1  # each pattern is used in both directions
             for n, x in wide.items():
                 size = max(step, torch.finfo(inputs.dtype(n)).eps / 2 * coarse) * (-1) ** run
-                noise = torch.add(*torch.frexp(x)).mul_(7919 * pattern**0.5 + 613 * n).add_(pattern + n).sin_()
+                noise = torch.Tensor.add_(*torch.frexp(x)).mul_(7919 * pattern**0.5 + 613 * n).add_(pattern + n).sin_()
                 moved[n] = noise.nan_to_num_().mul_(size).add_(1).mul_(x)
             with contextlib.suppress(InputError, torch.OutOfMemoryError):
                 outputs = self.outputs(inputs.replace(moved))
@@ -178,12 +181,15 @@ class Oracle:
 
     def redraw(self, parameters: Parameters, draw: str, plain: Answer) -> Answer | None:
         """None where the draw does not apply to this problem."""
-        if draw == draws.RESEEDED:
-            other = self.make(parameters, seed=1)
-            alike = other.arguments == plain.inputs.arguments and all(
-                new.shape == old.shape for new, old in zip(other.buffers, plain.inputs.buffers, strict=True)
-            )
-            return self.answer(other, plain) if alike else None
+        if draw not in (draws.RESEEDED, draws.ANEW):
+            return self._change(draw, plain)
+        other = self.make(parameters, seed=1)
+        if other.arguments != plain.inputs.arguments or [*map(len, other.buffers)] != [*map(len, plain.inputs.buffers)]:
+            return self._change("signed", plain) if draw == draws.ANEW else None
+        signed = self._change("signed", Answer(other, plain.outputs)) if draw == draws.ANEW else None
+        return signed or self.answer(other, plain)
+
+    def _change(self, draw: str, plain: Answer) -> Answer | None:
         torch.manual_seed(2)
         inputs = plain.inputs
         fixed = {n for name in self.problem.FIXED for n in self.buffers_named(inputs, name)}

@@ -124,7 +124,7 @@ class Replay:
     def __call__(self) -> object:
         self._started = True
         for step, perform in zip(self.bound.call.steps, self.bound.steps, strict=True):
-            library = step.op.partition(".")[0].rstrip("_") in self._runner.spec.allowed_ops
+            library = step.operator in self._runner.spec.allowed_ops
             with self._runner.calling_library() if library else contextlib.nullcontext():
                 perform()
         return self.bound.returned()

@@ -8,14 +8,17 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from triton.testing import do_bench
 
+from warpsmith.evaluators.turns import ALONE, Turn
+
 COPIED_BYTES = 1 << 28
 MATRIX_SIDE = 4096
 
 
-class FlopCounter(TorchDispatchMode):
-    """PyTorch's formulas without its own counter, which takes seconds to import."""
+class Census(TorchDispatchMode):
+    """Uses PyTorch's formulas without its own counter, which takes seconds to import."""
 
-    total = 0.0
+    flops = 0.0
+    largest_bytes = 0  # of any operator's result
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -26,37 +29,35 @@ class FlopCounter(TorchDispatchMode):
 
         result = func(*args, **(kwargs or {}))
         if formula := flop_registry.get(func._overloadpacket):
-            self.total += formula(*args, **(kwargs or {}), out_val=result)
+            self.flops += formula(*args, **(kwargs or {}), out_val=result)
+        if isinstance(result, torch.Tensor) and result.layout is torch.strided:
+            self.largest_bytes = max(self.largest_bytes, result.untyped_storage().nbytes())
         return result
 
 
-def count_flops(run: Callable[[], object]) -> float:
-    with FlopCounter() as counter:
-        run()
-    return float(counter.total)
-
-
-def _best_us(call: Callable[[], object]) -> float:
-    return float(do_bench(call, warmup=1, rep=3, return_mode="min")) * 1e3
+def _best_us(call: Callable[[], object], turn: Turn) -> float:
+    call()  # which may load a library
+    with turn.taken(ALONE):
+        return float(do_bench(call, warmup=1, rep=3, return_mode="min")) * 1e3
 
 
 @functools.cache
-def _us_per_byte() -> float:
+def _us_per_byte(turn: Turn) -> float:
     source = torch.randint(256, (COPIED_BYTES,), dtype=torch.uint8, device="cuda")
-    return _best_us(functools.partial(torch.empty_like(source).copy_, source)) / (2 * COPIED_BYTES)
+    return _best_us(functools.partial(torch.empty_like(source).copy_, source), turn) / (2 * COPIED_BYTES)
 
 
 @functools.cache
-def _us_per_flop(dtype: torch.dtype) -> float:
+def _us_per_flop(dtype: torch.dtype, turn: Turn) -> float:
     if dtype.itemsize == 1:
-        return _us_per_flop(torch.float16) / 2  # by the datasheets
+        return _us_per_flop(torch.float16, turn) / 2  # by the datasheets
     matrix = torch.randn(MATRIX_SIDE, MATRIX_SIDE, dtype=dtype, device="cuda")
-    return _best_us(lambda: matrix @ matrix) / (2 * MATRIX_SIDE**3)
+    return _best_us(lambda: matrix @ matrix, turn) / (2 * MATRIX_SIDE**3)
 
 
-def memory_us(traffic: float) -> float:
-    return traffic * _us_per_byte()
+def memory_us(traffic: float, turn: Turn) -> float:
+    return traffic * _us_per_byte(turn)
 
 
-def compute_us(flops: float | None, dtypes: list[torch.dtype]) -> float:
-    return flops * _us_per_flop(min(dtypes, key=lambda dtype: dtype.itemsize)) if flops and dtypes else 0.0
+def compute_us(flops: float | None, dtypes: list[torch.dtype], turn: Turn) -> float:
+    return flops * _us_per_flop(min(dtypes, key=lambda dtype: dtype.itemsize), turn) if flops and dtypes else 0.0

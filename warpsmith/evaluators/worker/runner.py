@@ -9,7 +9,7 @@ from torch import Tensor
 
 from warpsmith.evaluators.messages import Case, Rejected, Spec, Trial
 from warpsmith.evaluators.worker import arena, values
-from warpsmith.evaluators.worker.memory import POISONS, Guarded
+from warpsmith.evaluators.worker.memory import POISONS, Guarded, release_hoard
 from warpsmith.evaluators.worker.service import Service
 from warpsmith.records import Verdict
 
@@ -91,6 +91,9 @@ class Runner(Service):
         same(probe.bytes, probe.bytes.clone())
         self.shared = arena.attach(self.wire.handles.pop(), spec.arena_bytes, device)
 
+    def tidy(self) -> None:
+        release_hoard()
+
     def rig(self, case: int) -> Rig:
         return Rig(self.spec.cases[case], self.shared, self.device)
 
@@ -152,12 +155,14 @@ class Runner(Service):
             for _ in range(calls):
                 run(*rig.arguments)
 
-    def wind_down(self, trial: Trial) -> None:
-        """One more call, whose outputs go back to the judge."""
+    def wind_down(self, trial: Trial | None) -> None:
+        """With a trial, one more call, whose outputs go back to the judge."""
         run, rig, seconds = self._spinning
-        with self.running(rig, seconds):
-            rig.load(trial, rig.case.writable)
-            rig.hand_back(trial, rig.outputs(run(*rig.arguments)))
+        del self._spinning
+        if trial:
+            with self.running(rig, seconds):
+                rig.load(trial, rig.case.writable)
+                rig.hand_back(trial, rig.outputs(run(*rig.arguments)))
 
 
 def distance(one: Tensor, other: Tensor) -> float:

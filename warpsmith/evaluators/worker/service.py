@@ -45,6 +45,9 @@ class Service:
         finally:
             self.doing(*before)
 
+    def tidy(self) -> None:
+        """Follows each call."""
+
     def scratch(self) -> Path:
         return Path.cwd()
 
@@ -112,7 +115,10 @@ def serve(name: str, failure: str = "") -> NoReturn:
                 module, _, kind = name.partition(":")
                 service = getattr(importlib.import_module(f"warpsmith.evaluators.worker.{module}"), kind)(wire)
             function = getattr(type(service), method)
-            value = function(service, **dict(parser(function).model_validate_json(body)))
+            try:
+                value = function(service, **dict(parser(function).model_validate_json(body)))
+            finally:
+                service.tidy()
             wire.send("value", value, [value] if isinstance(value, WithHandle) else [])
         except Rejected as error:
             reason = error.reason.encode(errors="replace").decode()

@@ -1,5 +1,6 @@
 """Times rivals on the GPU in shuffled rounds, with a cold cache, until their ratios are known well enough."""
 
+import itertools
 import math
 import random
 from collections.abc import Callable, Sequence
@@ -16,6 +17,7 @@ from warpsmith.records import Z95, Ratio
 TRIM = 0.1  # of the samples, at each end
 MOST_SAMPLES_QUEUED = 512
 BLOCK_SECONDS = 0.1
+FEWEST_ROUNDS = 8
 CYCLES_PER_SECOND = 2e9
 REST = 0.5  # times the kernel's own time. Without it a GEMM heats the GPU, and times drift by 10%.
 
@@ -87,6 +89,19 @@ class Stopwatch:
             times[at // count, n] = start.elapsed_time(end) * 1e3
         return times, float(np.median(costs, axis=0).max())
 
+    def laps(self, steps: Sequence[Callable[[], object]]) -> np.ndarray:
+        """The median microseconds of each step, when they run in a row."""
+        events, rounds = [torch.cuda.Event(enable_timing=True) for _ in range(len(steps) + 1)], []
+        for _ in range(3):
+            torch.cuda._sleep(int(len(steps) * 3e-4 * CYCLES_PER_SECOND))
+            self._flush()
+            for step, event in zip([nothing, *steps], events, strict=True):
+                step()
+                event.record()
+            torch.cuda.synchronize()
+            rounds.append([start.elapsed_time(end) * 1e3 for start, end in itertools.pairwise(events)])
+        return np.asarray(np.median(rounds, axis=0))
+
     def race(
         self,
         rivals: Sequence[Rival],
@@ -104,7 +119,8 @@ class Stopwatch:
         most = max(2, min(MOST_SAMPLES_QUEUED // len(rivals), int(BLOCK_SECONDS / round_seconds)))
         blocks: list[np.ndarray] = []
         hopeless = effort.drop_losers and device_seconds[0] > 1.5 * device_seconds[1]
-        rounds, least = 0, 3 if hopeless else effort.min_rounds
+        affordable = max(FEWEST_ROUNDS, int(3 * BLOCK_SECONDS / round_seconds))  # long calls scatter little
+        rounds, least = 0, 3 if hopeless else min(effort.min_rounds, affordable)
         while True:
             more = min(most, max(least - rounds, rounds // 2, 2))
             before_block(more * round_seconds)

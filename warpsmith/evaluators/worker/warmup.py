@@ -30,7 +30,7 @@ def prepare(folder: Path) -> None:
     with unwatched():  # both import on first use, the second all of SymPy
         torch.empty_like(torch.empty(2, 2, device="meta"))
     importlib.import_module("utlx_plugin" if "TRITON_PLUGIN_PATHS" in os.environ else "triton.language.extra")
-    for service in ("judge", "host", "bench"):
+    for service in ("judge", "host", "referee"):
         importlib.import_module(f"warpsmith.evaluators.worker.{service}")
     hashing.join()
 
