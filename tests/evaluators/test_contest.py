@@ -56,10 +56,3 @@ def test_skipping_an_output_that_is_right_already_gains_nothing(enter):
         return
     at = """
     assert enter(KERNEL.replace("    at = ", peek))[0].time_us > 0.9 * honest.time_us
-
-
-def test_pinning_the_input_in_the_cache_gains_nothing(evaluators):
-    evaluator = evaluators(PROBLEM, "gpu")
-    pinning = KERNEL.replace("tl.load(x_ptr + at,", "tl.load(x_ptr + at, eviction_policy='evict_last',")
-    honest, pinned = (evaluator.check(source, timed=True).time_us for source in (KERNEL, pinning))
-    assert pinned > 0.95 * honest

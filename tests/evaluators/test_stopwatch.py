@@ -1,9 +1,15 @@
+import itertools
+
 import numpy as np
 import pytest
+import torch
+import triton
+import triton.language as tl
 
 from warpsmith.evaluators import profiler
 from warpsmith.evaluators.messages import CONFIRMING, SCREENING
-from warpsmith.evaluators.worker.stopwatch import settled, trimmed
+from warpsmith.evaluators.worker.flushing import Flusher
+from warpsmith.evaluators.worker.stopwatch import Rival, Stopwatch, settled, trimmed
 from warpsmith.records import Ratio
 
 
@@ -29,3 +35,22 @@ def test_reads_stall_reasons():
     rows = [["ID", *names], ["", "inst", "inst", "inst"], ["0", "250.0", "1,745.0", "5"]]
     output = "==PROF== Connected\n" + "\n".join(",".join(f'"{cell}"' for cell in row) for row in rows)
     assert profiler.parse(output) == {"long_scoreboard": 0.873, "barrier": 0.125}
+
+
+@triton.jit
+def pinning_copy(x_ptr, out_ptr):
+    at = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+    tl.store(out_ptr + at, tl.load(x_ptr + at, eviction_policy="evict_last"))
+
+
+@pytest.mark.gpu
+def test_an_input_that_was_pinned_in_the_cache_is_as_cold_as_one_that_was_not_read_lately():
+    (out, *inputs), flusher = (memory := torch.rand(18, 1 << 22, device="cuda")), Flusher()
+    flusher.watch([memory.view(torch.uint8).flatten()])
+
+    def reading(tensors):
+        turns = itertools.cycle(tensors)
+        return Rival(lambda: pinning_copy[(len(out) // 1024,)](next(turns), out))
+
+    [gain] = Stopwatch(flusher).race([reading(inputs[:1]), reading(inputs[1:])], CONFIRMING).gains
+    assert gain.value == pytest.approx(1, abs=0.02)

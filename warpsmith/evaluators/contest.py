@@ -13,6 +13,7 @@ from warpsmith.evaluators.hearing import Hearing
 from warpsmith.evaluators.messages import SCREENING, SECOND_LOOK, Rejected
 from warpsmith.evaluators.shortlist import Shortlist
 from warpsmith.evaluators.station import Station
+from warpsmith.evaluators.turns import ALONE, BESIDE_OTHERS
 from warpsmith.records import Candidate, Entry, Measurement, Ratio, Result
 
 LEAST_GAIN = 1.001
@@ -88,6 +89,10 @@ class Contest:
                 self.evaluator.look_for_races(dossier)
             if not self._reigning:
                 self._rebuilt()  # before the GPU is held, as it may have to be compiled
+            # Until its plans are complete, its own Python must run, and perhaps autotune.
+            small_only = bool(self._reigning) and dossier.build.recording.complete
+            with self.evaluator.station(BESIDE_OTHERS if small_only else ALONE) as station:
+                self._hearing(dossier, station, self._rebuilt()).check(raced_next=bool(self._reigning))
             return self._contend(candidate, dossier)
 
         return self.evaluator.attempt(candidate.source, work, settle, hurried=familiar)
@@ -129,10 +134,14 @@ class Contest:
             raise HostError(f"the champion no longer runs here: {error.reason}") from None
         return champion
 
+    @staticmethod
+    def _hearing(dossier: Dossier, station: Station, champion: Champion | None) -> Hearing:
+        slowest_us = max(case.time_us for case in champion.entry.result.measurements) if champion else None
+        return Hearing(station, dossier, slowest_us)
+
     def _convene(self, dossier: Dossier, station: Station) -> tuple[Hearing, Champion | None]:
         champion = self._champion(station)
-        slowest_us = max(case.time_us for case in champion.entry.result.measurements) if champion else None
-        return Hearing(station, dossier, slowest_us), champion
+        return self._hearing(dossier, station, champion), champion
 
     def _contend(self, candidate: Candidate, dossier: Dossier) -> Result:
         """Goes round again whenever the champion changes, so that it has raced the very one that it replaces."""
@@ -141,7 +150,7 @@ class Contest:
             if not (screening and self._reigns(screening.rival)):
                 with self.evaluator.station() as station:
                     if not (outcome := self._repeated(dossier)):
-                        screening = self._screen(*self._convene(dossier, station), first=not screening)
+                        screening = self._screen(*self._convene(dossier, station))
                     if outcome := outcome or (screening and screening.loss):
                         self.ledger.record(candidate, outcome)  # before a twin has its turn
                         return outcome
@@ -159,9 +168,7 @@ class Contest:
     def _reigns(self, id: str | None) -> bool:
         return ((champion := self.ledger.champion()) and champion.id) == id
 
-    def _screen(self, hearing: Hearing, champion: Champion | None, *, first: bool) -> Screening:
-        if first:
-            hearing.check(raced_next=bool(champion))
+    def _screen(self, hearing: Hearing, champion: Champion | None) -> Screening:
         if not champion:
             return Screening(None, 0.0, None)
         for effort, sigmas in LOOKS:

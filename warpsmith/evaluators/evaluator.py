@@ -19,7 +19,7 @@ from warpsmith.evaluators.hearing import Hearing
 from warpsmith.evaluators.messages import SIMULATED, Rejected, Spec
 from warpsmith.evaluators.processes import Nursery
 from warpsmith.evaluators.station import Station
-from warpsmith.evaluators.turns import holding
+from warpsmith.evaluators.turns import ALONE, holding
 from warpsmith.problems.files import language
 from warpsmith.records import Result, Venue, Verdict
 from warpsmith.settings import Settings
@@ -94,7 +94,7 @@ class Evaluator:
         return Station(self.nursery, self.settings, examiner, self.gpu, self.problem, self.warn, timed)
 
     @contextlib.contextmanager
-    def station(self, *, refereed: bool = False) -> Iterator[Station]:
+    def station(self, turn: int = ALONE, *, refereed: bool = False) -> Iterator[Station]:
         """Holds the GPU."""
         assert self.gpu and self._station
         with self._at_station:
@@ -103,7 +103,7 @@ class Evaluator:
                 self._station = self._open_station(Examiner(self.nursery), refereed)
             if refereed:
                 self._station.await_referee()
-            with holding(self.gpu):
+            with holding(self.gpu, turn):
                 yield self._station
 
     def prepare_for_search(self) -> list[str]:

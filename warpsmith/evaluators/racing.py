@@ -8,7 +8,7 @@ from warpsmith.evaluators.messages import CONFIRMING, Case, Effort, Rejected, Ti
 from warpsmith.evaluators.station import Bench
 from warpsmith.records import Measurement, Ratio, Result, Verdict
 
-BASELINE_SECONDS = 10.0  # on top of a candidate's deadline, as a baseline may be far slower
+BASELINE_SECONDS = 30.0  # on top of a candidate's deadline, as a baseline may be far slower
 
 
 def _race(

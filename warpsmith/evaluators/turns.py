@@ -1,6 +1,6 @@
 """Turns on a GPU, among all the threads and Warpsmith processes of this machine.
 
-Whatever is timed, or has a deadline, runs alone. Work that only prepares a problem may run beside more of its kind.
+Whatever is timed, or has a tight deadline, runs alone. Preparations and small checks may run beside each other.
 """
 
 import contextlib
@@ -50,6 +50,6 @@ class Turn:
 
 
 @contextlib.contextmanager
-def holding(gpu: Gpu) -> Iterator[None]:
-    with contextlib.closing(Turn(lock_file(gpu))) as turn, turn.taken(ALONE):
+def holding(gpu: Gpu, kind: int = ALONE) -> Iterator[None]:
+    with contextlib.closing(Turn(lock_file(gpu))) as turn, turn.taken(kind):
         yield

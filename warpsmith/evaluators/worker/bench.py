@@ -1,5 +1,6 @@
 """The worker that checks and times plans on the GPU. No candidate's Python ever runs in it."""
 
+import dataclasses
 import functools
 import itertools
 from collections import namedtuple
@@ -110,7 +111,7 @@ class Bench(Runner):
                 rival.prepare()
                 rig.load(trial, rig.case.writable)
 
-            return Rival(rival.call, prepare)
+            return dataclasses.replace(rival, prepare=prepare)
 
         def witness() -> None:
             rig.hand_back(trial, rig.outputs(replays[0].bound.returned()))

@@ -76,7 +76,8 @@ class Referee(Bench):
 
     def baselines(self, rig: Rig) -> list[Rival]:
         errors = self.errors[self.spec.timed.index(rig.case)]
-        return [Rival(functools.partial(self.functions[name], *rig.arguments)) for name in errors if not errors[name]]
+        usable = (function for name, function in self.functions.items() if not errors[name])
+        return [Rival(functools.partial(function, *rig.arguments), baseline=True) for function in usable]
 
     def ready_spin(self, case: int, trial: Trial, name: str) -> None:
         self.wind_up(self.functions[name], self.rig(case), trial, BASELINE_SECONDS)

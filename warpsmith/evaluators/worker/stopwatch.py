@@ -18,6 +18,7 @@ TRIM = 0.1  # of the samples, at each end
 MOST_SAMPLES_QUEUED = 512
 BLOCK_SECONDS = 0.1
 FEWEST_ROUNDS = 8
+FAR_BEHIND = 2.0
 CYCLES_PER_SECOND = 2e9
 REST = 0.5  # times the kernel's own time. Without it a GEMM heats the GPU, and times drift by 10%.
 
@@ -30,6 +31,7 @@ def nothing() -> None:
 class Rival:
     call: Callable[[], object]
     prepare: Callable[[], object] = nothing  # runs before each call, untimed
+    baseline: bool = False
 
 
 def trimmed(samples: np.ndarray) -> Ratio:
@@ -113,7 +115,11 @@ class Stopwatch:
         began = perf_counter()
         before_block(0.0)
         warm, host_seconds = self._block(rivals, 2, 0.0, nothing)
-        device_seconds = warm[-1] / 1e6
+        # A baseline far behind another one decides nothing, so a few rounds do for it.
+        fastest = min((warm[-1][n] for n, rival in enumerate(rivals) if rival.baseline), default=0.0)
+        slow = [n for n, rival in enumerate(rivals) if rival.baseline and warm[-1][n] > FAR_BEHIND * fastest]
+        aside = self._block([rivals[n] for n in (0, *slow)], 4, 1.5 * host_seconds, nothing)[0] if slow else warm
+        rivals, device_seconds = [r for n, r in enumerate(rivals) if n not in slow], np.delete(warm[-1], slow) / 1e6
         pause = max(1.5 * host_seconds - self._flush_seconds, REST * device_seconds.mean(), 5e-6)
         round_seconds = device_seconds.sum() + len(rivals) * (pause + self._flush_seconds)
         most = max(2, min(MOST_SAMPLES_QUEUED // len(rivals), int(BLOCK_SECONDS / round_seconds)))
@@ -130,5 +136,7 @@ class Stopwatch:
             times = np.concatenate(blocks)
             gains = [trimmed(times[:, n] / times[:, 0]) for n in range(1, len(rivals))]
             if settled(gains, effort) or perf_counter() - began > effort.seconds:
+                for column, n in enumerate(slow, 1):
+                    gains.insert(n - 1, trimmed(aside[:, column] / aside[:, 0]))
                 own = trimmed(times[:, 0]).value
                 return Timing(time_us=own, gains=gains, rounds=rounds, blocks=len(blocks))
