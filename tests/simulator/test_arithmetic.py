@@ -105,6 +105,20 @@ def test_random_numbers_are_philox():
     assert apply(draw, torch.zeros(2, dtype=torch.int32))[0] == 0x6627E8D5
 
 
+def test_assembly_that_converts_a_pair_puts_its_first_operand_high():
+    @triton.jit
+    def halves(x, y):
+        return tl.inline_asm_elementwise("cvt.rn.f16x2.f32 $0, $1, $2;", "=r,r,r", [x, y], tl.int32, True, 1)
+
+    @triton.jit
+    def bfloats(x, y):
+        return tl.inline_asm_elementwise("cvt.rn.bf16x2.f32 $0, $1, $2;", "=r,r,r", [x, y], tl.int32, True, 1)
+
+    x, y = torch.randn(2, 64)
+    for fn, dtype in [(halves, torch.float16), (bfloats, torch.bfloat16)]:
+        assert torch.equal(apply(fn, x, y, torch.int32).view(dtype), torch.stack([y, x], 1).flatten().to(dtype))
+
+
 @triton.jit
 def bessel(x, y):
     return libdevice.j0(x)

@@ -1,4 +1,4 @@
-"""The wrappers of single PTX instructions that ship with TLX. Other inline assembly is not simulated."""
+"""The wrappers of single PTX instructions that ship with TLX."""
 
 from typing import Any
 
