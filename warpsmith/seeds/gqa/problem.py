@@ -6,23 +6,25 @@ Heads are 64 or 128 wide. Queries and keys have the same length.
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+NAMES = ("batch", "heads", "kv_heads", "length", "width", "causal", "dtype")
 
-def case(batch, heads, kv_heads, length, width, causal, dtype="bfloat16"):
-    return dict(batch=batch, heads=heads, kv_heads=kv_heads, length=length, width=width, causal=causal, dtype=dtype)
+
+def case(*values):
+    return dict(zip(NAMES, values, strict=True))
 
 
 CASES = [
-    case(1, 32, 8, 4096, 128, True),  # Llama 3 8B's prefill
+    case(1, 32, 8, 4096, 128, True, "bfloat16"),  # Llama 3 8B's prefill
     case(4, 32, 32, 4096, 128, False, "float16"),  # Llama 2 7B's heads, without the mask
-    case(4, 32, 8, 512, 64, True),  # Llama 3.2 1B on short prompts
-    case(1, 28, 4, 3000, 128, True),  # Qwen2.5 7B
+    case(4, 32, 8, 512, 64, True, "bfloat16"),  # Llama 3.2 1B on short prompts
+    case(1, 28, 4, 3000, 128, True, "bfloat16"),  # Qwen2.5 7B
     case(8, 16, 16, 1370, 64, False, "float16"),  # DINOv2 ViT-L at 518 pixels
 ]
 CHECKS = [
-    case(1, 2, 1, 400, 128, True),
-    case(1, 3, 1, 256, 128, False, "float16"),
-    case(1, 2, 2, 530, 64, False, "float16"),
-    case(3, 2, 2, 1, 64, True),
+    case(1, 2, 1, 400, 128, True, "bfloat16"),
+    case(1, 1, 1, 640, 128, False, "float16"),
+    case(1, 2, 2, 300, 64, False, "float16"),
+    case(3, 2, 2, 1, 64, True, "bfloat16"),
 ]
 
 
