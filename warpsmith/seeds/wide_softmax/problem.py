@@ -1,0 +1,22 @@
+"""Softmax over rows so wide that one does not fit in a processor's registers."""
+
+import torch
+
+CASES = [
+    {"rows": 4096, "cols": 131072, "dtype": "bfloat16"},  # Mistral NeMo's vocabulary
+    {"rows": 2048, "cols": 128256, "dtype": "bfloat16"},  # Llama 3's
+    {"rows": 32, "cols": 151936, "dtype": "bfloat16"},  # Qwen2.5's, in decoding
+]
+CHECKS = [
+    {"rows": 19, "cols": 8208, "dtype": "bfloat16"},
+    {"rows": 3, "cols": 50257, "dtype": "float16"},
+    {"rows": 2, "cols": 1, "dtype": "float32"},
+]
+
+
+def make_inputs(rows, cols, dtype):
+    return (torch.randn(rows, cols, dtype=getattr(torch, dtype)),)
+
+
+def reference(x):
+    return torch.softmax(x, dim=-1)
