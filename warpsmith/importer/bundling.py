@@ -17,7 +17,7 @@ from warpsmith.importer.modules import Import, Module, excerpt, preface, setup_o
 from warpsmith.problems.files import read_source
 
 INSTALLED = {"torch", "triton", "tlx", "numpy", "warpsmith", *sys.stdlib_module_names}
-
+PLANNER = Path(__file__).resolve().parents[2] / "launchplan.py"  # installed beside Warpsmith, and copied in as a helper
 
 Symbol = tuple[Module, str]
 
@@ -54,7 +54,7 @@ class Bundle:
                     return self._module(path, read_source)
             if stem.is_dir() and any(stem.glob("*.py")):
                 return self._module(stem / "__init__.py", lambda _: "")
-        return None
+        return self._module(PLANNER, read_source) if name == PLANNER.stem and not level else None
 
     def _module(self, path: Path, read: Callable[[Path], str]) -> Module:
         if path not in self.modules:

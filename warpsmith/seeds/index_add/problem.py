@@ -1,0 +1,27 @@
+"""A copy of a table, with each row of `source` added to the row that its index names. Indices repeat."""
+
+import torch
+
+CASES = [
+    {"rows": 169343, "width": 128, "count": 1166243, "skewed": False, "dtype": "float32"},  # a GCN on ogbn-arxiv
+    {"rows": 8192, "width": 4096, "count": 16384, "skewed": False, "dtype": "bfloat16"},  # Mixtral's experts, joined
+    {"rows": 50257, "width": 768, "count": 65536, "skewed": True, "dtype": "float32"},  # GPT-2's embedding gradient
+    {"rows": 19717, "width": 3, "count": 88648, "skewed": False, "dtype": "float32"},  # a GCN's last layer on PubMed
+]
+CHECKS = [
+    {"rows": 50, "width": 100, "count": 133, "skewed": False, "dtype": "float32"},
+    {"rows": 40, "width": 7, "count": 30, "skewed": False, "dtype": "bfloat16"},
+    {"rows": 3, "width": 1, "count": 70, "skewed": True, "dtype": "float32"},
+    {"rows": 61, "width": 250, "count": 131, "skewed": True, "dtype": "float32"},
+]
+
+
+def make_inputs(rows, width, count, skewed, dtype):
+    dtype = getattr(torch, dtype)
+    zipf = (rows ** torch.rand(count)).long() - 1
+    indices = zipf if skewed else torch.randint(rows, (count,))
+    return torch.randn(rows, width, dtype=dtype), indices, torch.randn(count, width, dtype=dtype)
+
+
+def reference(table, indices, source):
+    return table.index_add(0, indices, source)
