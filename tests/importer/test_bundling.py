@@ -2,6 +2,7 @@ import textwrap
 
 import pytest
 
+from warpsmith.agents import knobs
 from warpsmith.errors import InputError
 from warpsmith.importer.kernels import standalone
 
@@ -146,3 +147,34 @@ def test_faults_are_named(bundled, kernel, entry, cause):
     with pytest.raises(InputError) as error:
         bundled({"kernel.py": kernel, "helper.py": HELPER, "broken.py": "def ("}, entry)
     assert cause in str(error.value)
+
+
+PLANNED = '''
+    """Doubles."""
+
+    # needs: ptx
+
+    {imports}
+
+    TILE_SCALE = 2  # tune: 1, 2
+
+    def run(rows):
+        return {choose}({device}(4, 32, 2048, 1 << 16), rows, 1, 128, 4, 4, tile=TILE_SCALE).tile
+'''
+
+
+@pytest.mark.parametrize(
+    ("imports", "prefix"), [("import launchplan", "launchplan."), ("from launchplan import Device, choose_launch", "")]
+)
+def test_the_planner_is_copied_in_as_far_as_it_is_used(bundled, imports, prefix):
+    kernel = PLANNED.format(imports=imports, choose=f"{prefix}choose_launch", device=f"{prefix}Device")
+    source, run = bundled({"kernel.py": kernel})
+    assert run(1 << 20) == (32, 1, 128, 4)
+    assert source.startswith('"""Doubles."""\n\n# needs: ptx\n\nimport math\n')
+    assert "import launchplan" not in source and "triton" not in source
+    assert [(knob.name, knob.value) for knob in knobs.find(source)] == [("TILE_SCALE", "2")]
+
+
+def test_a_file_beside_the_kernel_hides_the_planner(bundled):
+    _, run = bundled({"kernel.py": "from launchplan import f\nrun = f\n", "launchplan.py": "def f():\n    return 7\n"})
+    assert run() == 7

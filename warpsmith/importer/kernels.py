@@ -4,6 +4,7 @@ import ast
 from collections.abc import Callable
 from pathlib import Path
 
+from warpsmith import seeds
 from warpsmith.errors import InputError
 from warpsmith.importer import scopes
 from warpsmith.importer.bundling import Bundle
@@ -44,13 +45,14 @@ def standalone(source: str, path: Path, entry: str = "run") -> str:
     return vet_kernel(source, str(path))
 
 
-def read_kernel(path: Path, entry: str, problem: Callable[[], Path]) -> str:
-    """KernelBench's `ModelNew` needs the problem, whose model's weights it is given."""
+def read_kernel(path: Path, entry: str = "run", problem: Callable[[], Path] | None = None) -> str:
+    """KernelBench's `ModelNew` gets the weights of the problem's model. By default that problem lies beside it."""
     source = read_source(path)
     names = set(top_level_names(parse(source, str(path))))
     if entry == "ModelNew" or (entry == "run" and "run" not in names and "ModelNew" in names):
         from warpsmith.importer.models import Modeller
 
+        model = problem() if problem else seeds.locate_problem(None, path)
         with Modeller() as modeller:
-            return vet_kernel(modeller.kernel(source, path, problem()), str(path))
+            return vet_kernel(modeller.kernel(source, path, model), str(path))
     return standalone(source, path, entry)
