@@ -73,9 +73,9 @@ def choose_launch(
     if min(batch, extent, stride, stages, split, waves or 0) < 0 or min(tile, warps) <= 0:
         raise ValueError("sizes and options cannot be negative, and `tile` and `warps` must be above 0")
     strided = stride > 1 and extent > 1
-    # A thread has 4 full vectors in flight. It has 8 if they are narrow, or if it sums them on its own.
-    per_thread = min(32, vector * (8 if strided or vector * itemsize < 16 else 4))
-    usual = _power_above(128 * per_thread * tile)
+    # A thread holds up to 8 vectors, within what its registers allow. More fit if it sums them on its own.
+    per_thread = min(32 if strided else 16, 8 * vector)
+    usual = _power_above(max(128 * per_thread, 512 * vector) * tile)
     deepest = _power_above(min(256 * per_thread * tile, device.shared_bytes / 4 / itemsize))
     whole, warp_access = _power_above(extent), device.warp_size * vector
 
@@ -83,7 +83,7 @@ def choose_launch(
         along = min(whole, _power_above(per_thread // vector * min(tile, 1)))
         across = min(_power_above(stride), max(vector, usual // along))
     else:  # a row that fits a program's registers is read only once
-        along, across = whole if whole <= 1024 * per_thread and not ragged else min(whole, 2 * usual), 1
+        along, across = whole if whole <= max(8192, 4096 * vector) and not ragged else min(whole, 2 * usual), 1
     rows = min(_power_above(batch), max(1, usual // (whole * across), warp_access // across * strided))
 
     def count() -> int:

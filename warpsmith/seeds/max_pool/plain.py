@@ -65,8 +65,8 @@ def run(x, size, step, padding):
     vector = vector_width(x, width)
     vector, outputs = (1, 1) if vector % step else (vector, vector // step)
     groups = images * channels * out_height * -(-out_width // outputs)
-    extent = max(2, size - 1)  # a plan rounds it up, which would count three rows as four
-    plan = plan_launch(x, groups, extent, vector, tile=TILE_SCALE, warps=WARP_SCALE, waves=WAVES)
+    # Windows overlap, so a tile reads about half as much from memory as its shape suggests.
+    plan = plan_launch(x, groups, size, vector, tile=2 * TILE_SCALE, warps=WARP_SCALE, waves=WAVES)
     max_pool_kernel[plan.grid](
         x, out, groups, plan.tasks, height, width, out_height, out_width, size, step, padding,
         plan.tile[0], vector, outputs, STORE_CACHE, num_warps=plan.warps,
