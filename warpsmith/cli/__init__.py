@@ -6,12 +6,12 @@ from typing import NoReturn
 
 import click
 
-from warpsmith.cli import authoring, browsing, creating, diagnosing, merging, reporting, searching
+from warpsmith.cli import authoring, browsing, creating, diagnosing, exporting, merging, reporting, searching
 from warpsmith.cli.output import emit, say
 from warpsmith.errors import HostError, InputError, SeedRejected
 
 COMMANDS = [
-    searching.evolve, searching.check, browsing.leaderboard, browsing.show, browsing.export, browsing.seeds,
+    searching.evolve, searching.check, browsing.leaderboard, browsing.show, exporting.export, browsing.seeds,
     creating.new, creating.suite, authoring.ask, authoring.tell, merging.merge, reporting.report, diagnosing.doctor,
 ]  # fmt: skip
 

@@ -1,4 +1,4 @@
-"""`leaderboard`, `show`, `export` and `seeds`, which run no kernel."""
+"""`leaderboard`, `show` and `seeds`, which run no kernel."""
 
 from typing import Any
 
@@ -81,23 +81,6 @@ def show(id: str, exchange: bool, as_json: bool, **settings: Any) -> None:
     table(["id", "agent", "note"], [[step.id, step.agent, step.note] for step in shown.lineage])
     for appearance in shown.appearances:
         print_appearance(appearance)
-
-
-@click.command()
-@click.argument("problem_or_id")
-@click.option("-o", "--output", required=True, metavar="FILE", help="the module to write")
-@click.option("--force", is_flag=True, help="overwrite that file")
-@click.option("--model-new", is_flag=True, help="also define KernelBench's ModelNew")
-@options.settings("archive", "target")
-@options.as_json
-def export(problem_or_id: str, output: str, as_json: bool, **how: Any) -> None:
-    """Write a problem's champion, or the candidate with that id, as a standalone module."""
-    chosen = api.export(problem_or_id, output, **how)
-    measured = any(appearance.result.measurements and not appearance.stale for appearance in chosen.appearances)
-    if as_json:
-        emit({"id": chosen.id, "problem": chosen.candidate.problem, "path": output, "measured": measured})
-    else:
-        say(f"Wrote {chosen.id} to {output}{'' if measured else ', unmeasured'}. Import it and call `run`.")
 
 
 @click.command()

@@ -1,0 +1,26 @@
+"""`export`."""
+
+from typing import Any
+
+import click
+
+from warpsmith import api
+from warpsmith.cli import options
+from warpsmith.cli.output import emit, say
+
+
+@click.command()
+@click.argument("problem_or_id")
+@click.option("-o", "--output", required=True, metavar="FILE", help="the module to write")
+@click.option("--force", is_flag=True, help="overwrite that file")
+@click.option("--model-new", is_flag=True, help="also define KernelBench's ModelNew")
+@options.settings("archive", "target")
+@options.as_json
+def export(problem_or_id: str, output: str, as_json: bool, **how: Any) -> None:
+    """Write a problem's champion, or the candidate with that id, as a standalone module."""
+    chosen = api.export(problem_or_id, output, **how)
+    measured = any(appearance.result.measurements and not appearance.stale for appearance in chosen.appearances)
+    if as_json:
+        emit({"id": chosen.id, "problem": chosen.candidate.problem, "path": output, "measured": measured})
+    else:
+        say(f"Wrote {chosen.id} to {output}{'' if measured else ', unmeasured'}. Import it and call `run`.")
