@@ -188,7 +188,7 @@ class Bundle:
             self.need(aliases.setdefault(entry, found))
         names, imports, sections, seen = self._names(), list[str](), list[str](), {self.main}
         starts = [module for module, _ in aliases.values() if module not in seen]
-        for module in [m for start in [*starts, self.main] for m in self._ordered(start, seen)]:
+        for module in dict.fromkeys(m for start in [*starts, self.main] for m in self._ordered(start, seen)):
             pieces = []
             for statement in (s for s in module.tree.body if s in self.kept.get(module, ())):
                 if not isinstance(statement, Import):
