@@ -65,11 +65,17 @@ def find(tree: ast.Module) -> dict[str, int]:
     return {name: value for name, value in values.items() if value and value >= SMALLEST_SIZE}
 
 
+def spellings(tree: ast.Module) -> dict[ast.AST, str]:
+    """The nodes that spell out a size, with its name."""
+    own = find(tree)
+    return {node: name for name, node in _places(tree) if name in own and integer(node) == own[name]}
+
+
 def resized(tree: ast.Module, sizes: Mapping[str, int]) -> ast.Module:
     tree, own = copy.deepcopy(tree), find(tree)
     if unknown := sizes.keys() - own.keys():
         raise ValueError(f"the model has no size named {min(unknown)}, only: {', '.join(own) or 'none'}")
-    values = {node: sizes[name] for name, node in _places(tree) if name in sizes and integer(node) == own[name]}
+    values = {node: sizes[name] for node, name in spellings(tree).items() if name in sizes}
 
     class Resize(ast.NodeTransformer):
         def visit(self, node: ast.AST) -> ast.AST:
