@@ -103,12 +103,19 @@ def show(id: str, **settings: Any) -> History:
 
 
 def export(
-    problem_or_id: str, output: PathLike, *, force: bool = False, model_new: bool = False, **settings: Any
+    problem_or_id: str,
+    output: PathLike,
+    *,
+    force: bool = False,
+    model_new: bool = False,
+    bare: bool = False,
+    **settings: Any,
 ) -> History:
-    """Writes a problem's champion, or any candidate that is not rejected, as a standalone module."""
+    """Writes a problem's winners, or any candidate that is not rejected, as a standalone module."""
     chosen = Settings.load(**settings)
     with Archive(chosen.archive) as archive:
-        return exporter.export(archive, problem_or_id, Path(output), chosen.target, force=force, model_new=model_new)
+        how = {"force": force, "model_new": model_new, "bare": bare}
+        return exporter.export(archive, problem_or_id, Path(output), chosen.target, **how)
 
 
 def report(output: PathLike, problem: str | None = None, force: bool = False, **settings: Any) -> Path:

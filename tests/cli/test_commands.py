@@ -112,8 +112,9 @@ def test_export(run, home):
     assert run("export", "silu", "-o", "out.py", "--force")[0] == 0
     assert "50.0 us, 2.000x" in (home / "out.py").read_text()
     module, x = runpy.run_path("out.py"), torch.randn(700)
+    torch.testing.assert_close(module["run"](x), torch.nn.functional.silu(x))
     with intercept():
-        torch.testing.assert_close(module["run"](x), torch.nn.functional.silu(x))
+        torch.testing.assert_close(module[f"run_{best.id[:6]}"](x), torch.nn.functional.silu(x))
     assert module["BLOCK"] == 256
 
 

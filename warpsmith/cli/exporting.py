@@ -14,10 +14,11 @@ from warpsmith.cli.output import emit, say
 @click.option("-o", "--output", required=True, metavar="FILE", help="the module to write")
 @click.option("--force", is_flag=True, help="overwrite that file")
 @click.option("--model-new", is_flag=True, help="also define KernelBench's ModelNew")
+@click.option("--bare", is_flag=True, help="write one kernel alone, with no guards, fallback, operator or test")
 @options.settings("archive", "target")
 @options.as_json
 def export(problem_or_id: str, output: str, as_json: bool, **how: Any) -> None:
-    """Write a problem's champion, or the candidate with that id, as a standalone module."""
+    """Write a problem's winners, or the candidate with that id, as a standalone module."""
     chosen = api.export(problem_or_id, output, **how)
     measured = any(appearance.result.measurements and not appearance.stale for appearance in chosen.appearances)
     if as_json:

@@ -1,50 +1,18 @@
-"""Writes a candidate out as a module of its own, with its evidence on top."""
+"""Writes a problem's winners, or one candidate, as a module of its own with the evidence on top."""
 
-import re
 from pathlib import Path
 
-from warpsmith import evidence
 from warpsmith.archive import Archive
-from warpsmith.archive.history import History, history
-from warpsmith.display import visible
+from warpsmith.archive.history import History
 from warpsmith.errors import InputError
+from warpsmith.exporter import lineup
 
-
-def choose(archive: Archive, what: str, target: str | None) -> History:
-    """A problem stands for its champion, at the venue of its latest run."""
-    if what not in archive.problems() and re.fullmatch("[0-9a-f]{4,}", what):
-        chosen = history(archive, what)
-        for appearance in chosen.appearances:
-            result = appearance.result
-            if result.verdict.rejected and not appearance.stale and target in (None, appearance.venue.target):
-                hint = "" if len(chosen.appearances) == 1 else " (--target names another one)"
-                raise InputError(f"{chosen.id} was rejected as {result.verdict} for {appearance.venue.target}{hint}")
-        return chosen
-    contests = sorted(archive.contests(what, target), key=lambda contest: -contest.opened)
-    for contest in contests:
-        if contest.current and contest.champion:
-            return history(archive, contest.champion)
-    changed = " since the problem changed" if any(contest.champion for contest in contests) else ""
-    raise InputError(
-        f"no candidate of {what} has been measured{changed}; run `evolve` on a GPU, "
-        "or export an unmeasured one by its id from `leaderboard`"
-    )
-
-
-def header(chosen: History) -> str:
-    lines = ["Exported by Warpsmith. Call `run`.", "", f"Problem {chosen.candidate.problem}, candidate {chosen.id}"]
-    lines.append("Lineage: " + " > ".join(ancestor.agent for ancestor in chosen.lineage))
-    held = [appearance for appearance in chosen.appearances if not appearance.stale]
-    for appearance in held:
-        result, venue = appearance.result, appearance.venue
-        lines += ["", f"{venue.device or 'No GPU'} ({venue.target}; {venue.toolchain})"]
-        lines += [f"{result.verdict}, {result.standing}; {result.reason}"]
-        lines += [f"  {case.case}: {evidence.describe_case(case)}" for case in result.measurements]
-    if any(appearance.result.measurements for appearance in held):
-        lines += ["", "These are device times, with a cold L2 cache and a short rest between calls."]
-    else:
-        lines += ["", "Unmeasured: it has no time on any GPU for the problem as it is now."]
-    return "".join(f"# {visible(line)}".rstrip() + "\n" for line in lines)
+USAGE = [
+    "Exported by Warpsmith. Call `run`, as you would the problem's reference.",
+    "The reference serves whatever the kernels were not verified for; `explain(*arguments)` tells which and why.",
+    "To check and time it again: `python THIS_FILE`, or `pytest THIS_FILE`.",
+]
+BARE_USAGE = ["Exported by Warpsmith. Call `run`. Nothing guards against inputs that it was not checked for."]
 
 
 def write(archive: Archive, path: Path, text: str, *, force: bool) -> None:
@@ -61,13 +29,18 @@ def write(archive: Archive, path: Path, text: str, *, force: bool) -> None:
 
 
 def export(
-    archive: Archive, what: str, path: Path, target: str | None, *, force: bool, model_new: bool = False
+    archive: Archive, what: str, path: Path, target: str | None, *, force: bool, model_new: bool, bare: bool
 ) -> History:
-    chosen = choose(archive, what, target)
-    source = chosen.candidate.source
-    if model_new:
-        from warpsmith.importer.exporting import with_model_new
+    from warpsmith.exporter.assembling import assemble, problem_file
+    from warpsmith.importer.exporting import with_model_new
 
-        source = with_model_new(source, archive.problem_path(chosen.candidate.problem))
-    write(archive, path, f"{header(chosen)}\n{source}", force=force)
-    return chosen
+    picked = lineup.choose(archive, what, target, alone=bare)
+    candidate = picked.chosen.candidate
+    with problem_file(archive, candidate.problem) as problem:
+        if bare:
+            body = with_model_new(candidate.source, problem) if model_new else candidate.source
+        else:
+            body = assemble(picked, problem, model_new=model_new)
+    header = lineup.comment([*(BARE_USAGE if bare else USAGE), "", *lineup.describe(picked)])
+    write(archive, path, f"{header}\n{body}", force=force)
+    return picked.chosen

@@ -1,0 +1,248 @@
+"""The run-time support on the CPU, where plain functions stand in for kernels."""
+
+import pytest
+import torch
+import triton
+
+from warpsmith.exporter.runtime import dispatching
+from warpsmith.exporter.runtime.comparing import Problem
+from warpsmith.exporter.runtime.dispatching import Case, Device, Dispatcher, Winner
+from warpsmith.exporter.runtime.operating import Operator
+from warpsmith.exporter.runtime.signatures import Coverage, Strided, signature_of
+
+SIZES = [(5, 24), (64, 32), (4096, 1024)]
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def strided(tensor):
+    return Strided(tensor.dtype, tuple(tensor.shape), tensor.stride())
+
+
+def scale(x, gain, factor):
+    return x * gain * factor
+
+
+def inputs(rows, cols, device="cpu"):
+    return torch.randn(rows, cols, device=device), torch.randn(cols, device=device), 2.0
+
+
+def operator(kernel, reference=scale, *, large=..., audited=False, returns=torch.Tensor, **facts):
+    cases = [Case(str(size), [*map(strided, inputs(*size, "meta")[:2]), 2.0]) for size in SIZES]
+    winners = [Winner(cases[1].label, kernel), Winner(cases[2].label, kernel if large is ... else large)]
+    device = Device("cpu", winners, "cpu", triton.__version__ if audited else None)
+    dispatcher = Dispatcher(Problem(reference, **facts), cases, [device])
+    made = Operator("sample", dispatcher, ["x", "gain", "factor"], ["Tensor", "Tensor", "float"], returns)
+
+    def run(*arguments, **named):
+        return made(arguments, named)
+
+    run.explain, run.operator = made.explain, made
+    return run
+
+
+def counted(function):
+    def call(*arguments):
+        call.count += 1
+        return function(*arguments)
+
+    call.count = 0
+    return call
+
+
+def compiled(function, **options):
+    return torch.compile(function, fullgraph=True, backend="aot_eager", **options)
+
+
+def test_a_new_shape_is_compared_once_and_an_audited_one_never():
+    run = operator(kernel := counted(scale), reference := counted(scale), audited=True)
+    run(*inputs(64, 32))
+    assert (kernel.count, reference.count) == (2, 0)
+    run(*inputs(33, 40))
+    before = kernel.count, reference.count
+    x, gain, _ = inputs(33, 40)
+    torch.testing.assert_close(run(x, factor=2.0, gain=gain), scale(x, gain, 2.0))
+    assert reference.count == before[1] > 0
+    assert kernel.count == before[0] + 1
+
+
+class Subclass(torch.Tensor):
+    pass
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x, gain, factor: (x.double(), gain.double(), factor),
+        lambda x, gain, factor: (x.T.contiguous().T, gain, factor),
+        lambda x, gain, factor: (x.repeat(1, 2)[:, :32], gain, factor),
+        lambda x, gain, factor: (x[:1].expand(64, 32), gain, factor),
+        lambda x, gain, factor: (torch.randn(1 + 64 * 32)[1:].view(64, 32), gain, factor),
+        lambda x, gain, factor: (x[None], gain, factor),
+        lambda x, gain, factor: (x, gain, 3.0),
+        lambda x, gain, factor: (x, gain, 2),
+        lambda x, gain, factor: (x, gain, torch.tensor(2.0)),
+        lambda x, gain, factor: (x.as_subclass(Subclass), gain, factor),
+        lambda x, gain, factor: (x.to_sparse(), gain, factor),
+        lambda x, gain, factor: (x.to("meta"), gain.to("meta"), factor),
+        lambda x, gain, factor: (x[:0], gain, factor),
+        lambda x, gain, factor: inputs(64, 36),  # every case has a multiple of 8
+    ],
+)
+def test_the_reference_serves_what_was_not_verified(change):
+    run = operator(kernel := counted(scale), audited=True)
+    arguments = change(*inputs(64, 32))
+    torch.testing.assert_close(run(*arguments), scale(*arguments))
+    assert kernel.count == 0
+
+
+def test_the_reference_serves_transforms_and_autocast():
+    run, (x, gain, _) = operator(kernel := counted(scale)), inputs(64, 32)
+    torch.testing.assert_close(torch.vmap(lambda x: run(x, gain, 2.0))(x[None])[0], scale(x, gain, 2.0))
+    torch.testing.assert_close(torch.func.jvp(lambda x: run(x, gain, 2.0), (x,), (x,))[1], scale(x, gain, 2.0))
+    with torch.autocast("cpu"):
+        run(x, gain, 2.0)
+        compiled(run)(x, gain, 2.0)
+    assert kernel.count == 0
+
+
+@pytest.mark.parametrize(
+    ("checked", "given", "gap"),
+    [
+        ([[(4, 64)], [(9, 64)]], [(7, 64)], None),
+        ([[(4, 64)], [(9, 64)]], [(7, 128)], "64 in every case"),
+        ([[(4, 8), (8,)], [(9, 5), (5,)]], [(7, 6), (1,)], "not related"),
+        ([[(4, 8), (5,)], [(11, 5), (12,)]], [(7, 6), (7,)], "not related"),
+        ([[(3, 6)], [(5, 10)]], [(7, 12)], "not related"),
+        ([[(4, 8)], [(9, 5)]], [(2**16, 2**15)], "32-bit"),
+        ([[(4, 8), 8], [(9, 5), 5]], [(3, 11), 11], None),
+        ([[(4, 8), 0], [(9, 5), 1]], [(3, 11), -1], "other arguments"),
+        ([[(4, 8), True], [(9, 5), True]], [(4, 8), 1], "other arguments"),
+    ],
+)
+def test_coverage(checked, given, gap):
+    def signature(call):
+        return signature_of(strided(torch.empty(v, device="meta")) if type(v) is tuple else v for v in call)
+
+    found = Coverage(signature(given), map(signature, checked)).gap()
+    assert gap in found if gap else found is None
+
+
+def test_the_nearest_case_decides():
+    run = operator(scale, large=None)
+    assert run.explain(*inputs(70, 48)) == "the kernel for (64, 32)"
+    assert "faster on the nearest case" in run.explain(*inputs(2000, 512))
+
+
+@pytest.mark.parametrize("first", [torch.randn_like, torch.zeros_like, torch.ones_like, lambda t: t * torch.nan])
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        lambda x, gain, factor: x * factor,
+        lambda x, gain, factor: scale(x, gain, factor) * 1.001,
+        lambda x, gain, factor: scale(x, gain, factor).double(),
+        lambda x, gain, factor: scale(x, gain, factor).index_fill(0, torch.tensor([32]), torch.nan),
+        lambda x, gain, factor: 1 / 0,
+        ImportError("no TLX"),
+    ],
+)
+def test_a_faulty_kernel_is_found_whatever_the_first_values(kernel, first):
+    run, (x, gain, _) = operator(kernel), inputs(33, 40)
+    with pytest.warns(UserWarning, match="in place of the kernel"):
+        run(first(x), first(gain), 2.0)
+    torch.testing.assert_close(run(x, gain, 2.0), scale(x, gain, 2.0))
+
+
+def test_a_right_kernel_passes_on_zeros_and_with_other_roundings():
+    def serial(x):
+        return x.double().cumsum(0).to(x.dtype)
+
+    for dtype in (torch.bfloat16, torch.float32):
+        problem = Problem(lambda x: torch.stack([part.sum(0) for part in (x[:n] for n in range(1, len(x) + 1))]))
+        assert problem.compare(serial, [torch.zeros(300, 8, dtype=dtype)], trial=True) is None
+
+
+def test_a_trial_that_proves_nothing_is_made_again():
+    cases = [Case(str(n), [Strided(torch.int64, (n,), (1,))]) for n in (3, 8)]
+    dispatcher = Dispatcher(Problem(torch.neg), cases, [Device("cpu", [Winner("8", kernel := counted(torch.abs))])])
+    assert dispatcher.choose([torch.zeros(5, dtype=torch.int64)]).kernel is None
+    assert kernel.count == 0
+    with pytest.warns(UserWarning, match="differs"):
+        assert dispatcher.choose([torch.arange(5)]).kernel is None
+
+
+def test_the_cache_is_bounded(monkeypatch):
+    monkeypatch.setattr(dispatching, "MOST_SIGNATURES", 4)
+    run = operator(scale)
+    for rows in range(2, 12):
+        run(*inputs(rows, 8))
+    assert run.operator.dispatcher.choices.cache_info().currsize == 4
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, compiled])
+def test_gradients_come_from_the_reference(wrap):
+    def reference(x, gain, factor):
+        return {"top": x.argmax(1), "both": (scale(x, gain, factor).sin(), x.sum(1))}
+
+    kernel = counted(lambda x, gain, factor: [scale(x, gain, factor).sin().detach(), x.detach().sum(1), x.argmax(1)])
+    run = operator(kernel, reference, returns={"top": torch.Tensor, "both": (torch.Tensor, torch.Tensor)})
+    x, gain, _ = inputs(33, 40)
+    run(x, gain, 2.0)
+    x.requires_grad_(), gain.requires_grad_()
+    before, (ours, theirs) = kernel.count, (function(x, gain, 2.0) for function in (wrap(run), reference))
+    assert kernel.count == before + 1
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(result["both"][0].sum(), (x, gain)) for result in (ours, theirs)))
+
+
+def test_second_gradients():
+    x, gain, _ = inputs(33, 40)
+    x.requires_grad_(), gain.requires_grad_()
+
+    def second(function):
+        [first] = torch.autograd.grad(function(x, gain, 2.0).square().sum(), x, create_graph=True)
+        return torch.autograd.grad(first.sum(), gain)
+
+    torch.testing.assert_close(second(operator(scale)), second(scale))
+
+
+def test_the_operator_is_sound_and_compiles_for_any_size():
+    run = operator(kernel := counted(lambda *arguments: scale(*arguments).T.contiguous().T))
+    x, gain, _ = inputs(33, 40)
+    torch.library.opcheck(run.operator.op, (x.requires_grad_(), gain, 2.0))
+    function = compiled(lambda x, gain: run(x + 1, gain, 2.0).view(-1), dynamic=True)
+    for rows in (7, 19):
+        before, (x, gain, _) = kernel.count, inputs(rows, 16)
+        torch.testing.assert_close(function(x, gain), scale(x + 1, gain, 2.0).view(-1))
+        assert kernel.count == before + 2
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, compiled])
+def test_an_argument_is_changed_once(wrap):
+    def reference(x, gain, factor):
+        return x.mul_(gain * factor)
+
+    run, (x, gain, _) = operator(kernel := counted(reference), reference, updated=[0]), inputs(33, 40)
+    expected = scale(x, gain, 2.0)
+    torch.testing.assert_close((wrap(run)(x, gain, 2.0), x), (expected, expected))
+    assert kernel.count == 2
+    assert "overlaps" in run.explain(x, x[2], 2.0)
+    both = torch.randn(34, 40)
+    assert "the kernel" in run.explain(both[:33], both[33], 2.0)
+    wrap(lambda gain: run(x.clone(), gain, 2.0))(gain.requires_grad_()).sum().backward()
+    torch.testing.assert_close(gain.grad, expected.sum(0) * 2)
+
+
+def test_autograd_learns_of_a_kernels_write():
+    run = operator(
+        lambda x, *_: x.data.neg_()[:0].tolist(), lambda x, *_: x.neg_()[:0].tolist(), returns=None, updated=[0]
+    )
+    x, gain, _ = inputs(33, 40)
+    loss = (x * gain.clone().requires_grad_()).sum()
+    assert "the kernel" in run.explain(x, gain, 2.0)
+    assert run(x, gain, 2.0) is None
+    with pytest.raises(RuntimeError, match="modified by an inplace"):
+        loss.backward()

@@ -1,0 +1,275 @@
+"""Exported files, made from archives with made-up results."""
+
+import importlib.util
+import json
+import shutil
+import sys
+import textwrap
+import unittest
+
+import pytest
+import torch
+import triton
+from samples import GPU, KERNEL, NO_GPU, candidate, open_shelf, timed
+
+import warpsmith
+from warpsmith import seeds
+from warpsmith.importer.kernels import read_kernel
+from warpsmith.records import Result, Venue, Verdict
+from warpsmith.simulator import intercept
+
+pytestmark = pytest.mark.usefixtures("quick_start")
+THREE_CASES = """
+import torch
+CASES, CHECKS = [{"n": 1 << 10}, {"n": 1 << 16}, {"n": 1 << 22}], [{"n": 77}]
+def make_inputs(n):
+    return (torch.randn(n),)
+def reference(x):
+    return torch.nn.functional.silu(x)
+"""
+OTHER = Venue(target="sm_80", device="NVIDIA A100", toolchain="triton 3.8")
+
+
+def load(path, device=None):
+    """With a device, the CPU passes for that."""
+    spec = importlib.util.spec_from_file_location("exported", path)
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    if device:
+        module.identify = lambda _: (device.target, device.device)
+    return module
+
+
+def define(home, problem, **beside):
+    (home / "silu").mkdir()
+    for name, source in {"problem": problem, **beside}.items():
+        (home / "silu" / f"{name}.py").write_text(textwrap.dedent(source))
+
+
+def exported(home, problem, kernel, device=GPU, **options):
+    define(home, problem)
+    open_shelf(home)[1].record(candidate(textwrap.dedent(kernel)), timed(2.0), crowned=True)
+    warpsmith.export("silu", "out.py", **options)
+    return load("out.py", device)
+
+
+def with_block(size):
+    return candidate(KERNEL.replace("= 512", f"= {size}"))
+
+
+def test_winners_by_device_and_case(home):
+    define(home, THREE_CASES)
+    champion, specialist, unaudited, tied, elsewhere = map(with_block, (512, 256, 128, 64, 1024))
+    open_shelf(home, OTHER)[1].record(elsewhere, timed(2, 2, 2, standing="confirmed"), crowned=True)
+    _, shelf = open_shelf(home)
+    shelf.record(champion, timed(2, 2, 0.4, standing="confirmed"), crowned=True)
+    shelf.record(specialist, timed(3, 1, 0.3, standing="confirmed"))
+    shelf.record(unaudited, timed(4, 4, 0.1))
+    shelf.record(tied, timed(1, 2.01, 0.1, standing="confirmed"))
+    assert warpsmith.export("silu", "out.py").id == champion.id
+    text = (home / "out.py").read_text()
+    assert text.count("==== Kernel") == 3
+    assert "Eager PyTorch is faster" in text
+
+    for device, n, wanted in [
+        (GPU, 900, specialist),
+        (GPU, 50_001, champion),
+        (GPU, 1 << 21, None),
+        (OTHER, 900, elsewhere),
+    ]:
+        module, x = load("out.py", device), torch.randn(n)
+        with intercept():
+            torch.testing.assert_close(module.run(x), torch.nn.functional.silu(x))
+        kernel = module.OPERATOR.dispatcher.choose([x]).kernel
+        assert kernel is (wanted and getattr(module, f"run_{wanted.id[:6]}"))
+    assert "no kernel for cpu" in load("out.py").explain(x)
+
+    for entry, wanted in [("run", champion), (f"run_{specialist.id[:6]}", specialist)]:
+        assert read_kernel(home / "out.py", entry, None) == wanted.source.lstrip()
+    assert warpsmith.check("out.py", "silu").verdict == "correct"
+    warpsmith.export(champion.id, "one.py")
+    assert 'Winner("n=4194304", run_' in (home / "one.py").read_text()
+    warpsmith.export("silu", "bare.py", bare=True)
+    assert (home / "bare.py").read_text().endswith(champion.source)
+
+
+def test_names_never_clash(home):
+    kernel = '''
+        from __future__ import annotations
+        import torch as json
+        Tensor, TEXT = 3, """a
+         b"""
+        def reference(x):
+            global calls
+            calls = 1
+            return x * json.sigmoid(x)
+        def max(x):
+            return reference(x)
+        def run(x):
+            assert TEXT == "a\\n b" and Tensor == 3
+            return max(x)
+        if __name__ == "__main__":
+            raise SystemExit
+    '''
+    first = exported(home, THREE_CASES, kernel)
+    second, x = load("out.py", GPU), torch.randn(100)
+    assert first.OPERATOR.op is not second.OPERATOR.op
+    for module in (first, second):
+        torch.testing.assert_close(module.OPERATOR.op(x), torch.nn.functional.silu(x))
+        assert module.explain(x).startswith("the kernel")
+    assert 'TEXT = 3, """a\n b"""' in read_kernel(home / "out.py", "run", None)
+
+
+def test_it_loads_without_tlx_or_warpsmith(home, monkeypatch):
+    exported(home, THREE_CASES, seeds.locate("gemm").read_text())
+    for name in ("triton.language.extra.tlx", *(name for name in sys.modules if name.startswith("warpsmith"))):
+        monkeypatch.setitem(sys.modules, name, None)
+    x = torch.randn(100)
+    torch.testing.assert_close(load("out.py").run(x), torch.nn.functional.silu(x))
+    with pytest.warns(UserWarning, match="did not load.*tlx"):
+        torch.testing.assert_close(load("out.py", GPU).run(x), torch.nn.functional.silu(x))
+
+
+def test_where_the_problem_has_gone(home):
+    define(home, THREE_CASES)
+    open_shelf(home, NO_GPU)[1].record(seed := candidate(), Result(verdict=Verdict.CORRECT))
+    shutil.rmtree(home / "silu")
+    warpsmith.export(seed.id, "out.py")
+    with intercept():
+        assert load("out.py", GPU).explain(torch.randn(777)).startswith("the kernel")
+
+
+def test_helpers_come_along_and_are_missed_in_one_line(home):
+    problem = (
+        THREE_CASES + "import helper\ndef reference(x):\n    return helper.twice(x)\nBASELINES = {'b': helper.unused}"
+    )
+    define(home, problem, helper="def twice(x):\n    return 2 * x\ndef unused(x):\n    import absent\n")
+    open_shelf(home)[1].record(candidate(), timed(2.0), crowned=True)
+    warpsmith.export("silu", "out.py")
+    shutil.rmtree(home / "silu")
+    assert load("out.py").run(torch.ones(1)) == 2
+    assert "absent" not in (home / "out.py").read_text()
+    with pytest.raises(warpsmith.InputError, match=r"is gone.*helper.*--bare"):
+        warpsmith.export("silu", "other.py")
+    warpsmith.export("silu", "other.py", bare=True)
+
+
+LISTS = """
+    import torch
+    CASES, CHECKS = [{"n": 64, "count": 3}], [{"n": 5, "count": 2}, {"n": 7, "count": 3}]
+    def make_inputs(n, count):
+        return [torch.randn(n) for _ in range(count)], torch.randn(n) if count == 2 else None, 0.5, "up"
+    def reference(parts, bias, step, mode):
+"""
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_lists_scalars_and_optional_arguments(home, in_place):
+    body = "torch._foreach_mul_(parts, step)" if in_place else "return [part.sin() * step for part in parts]"
+    module = exported(
+        home, f"{LISTS}        {body}\n", f"import torch\ndef run(parts, bias, step, mode):\n    {body}\n"
+    )
+    assert f"Tensor{'(a0!)' * in_place}[] parts_, Tensor? bias_, float step_, str mode_" in str(
+        module.OPERATOR.op._schema
+    )
+    for run in (module.run, torch.compile(module.run, fullgraph=True, backend="aot_eager")):
+        ours = [torch.randn(9, requires_grad=not in_place) for _ in range(3)]
+        theirs = [part.detach().clone().requires_grad_(not in_place) for part in ours]
+        results = run(ours, None, 0.5, "up"), module.reference(theirs, None, 0.5, "up")
+        torch.testing.assert_close((results[0], ours), (results[1], theirs))
+        assert module.explain([part.detach() for part in theirs], None, 0.5, "up").startswith("the kernel")
+        if not in_place:
+            torch.testing.assert_close(
+                *(torch.autograd.grad(r[1].sum(), p[1]) for r, p in zip(results, (ours, theirs), strict=True))
+            )
+
+
+def test_a_model_is_its_own_reference(home):
+    model = """
+        import torch
+        batch, width = 64, 512
+        class Model(torch.nn.Module):
+            def __init__(self, width):
+                super().__init__()
+                self.gain, self.drop = torch.nn.Parameter(torch.randn(width)), torch.nn.Dropout()
+            def forward(self, x):
+                return self.drop(x * self.gain / width)
+        def get_inputs():
+            return [torch.randn(batch, width)]
+        def get_init_inputs():
+            return [width]
+        CHECKS = [{"batch": 3, "width": 20}]
+    """
+    module = exported(home, model, "def run(x, gain):\n    return x * gain / len(gain)\n", model_new=True)
+    for batch, width in [(3, 20), (7, 512)]:
+        x, gain = torch.randn(batch, width), torch.randn(width)
+        torch.testing.assert_close(load("out.py").run(x, gain), x * gain / width)
+        assert module.explain(x, gain).startswith("the kernel")
+    new = module.ModelNew(512)
+    torch.testing.assert_close(torch.compile(new, fullgraph=True, backend="aot_eager")(x), x * new.gain / 512)
+    assert module.SELF_TEST.examine({"batch": 5, "width": 24}, timed=False)["fault"] is None
+
+
+def test_its_own_test_finds_a_kernel_that_has_gone_wrong(home, monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    module = exported(home, THREE_CASES, "def run(x):\n    return x * x.sigmoid() + (len(x) == 300)\n")
+    module.test_export()
+    with pytest.raises(unittest.SkipTest):
+        load("out.py").test_export()
+    monkeypatch.setattr(sys, "argv", ["out.py", "--case", "n=200", "--case", "n=300", "--json"])
+    with pytest.warns(UserWarning, match="differs"):
+        assert module.SELF_TEST.main() == 1
+    rows = json.loads(capsys.readouterr().out)
+    assert [(row["case"], row["kernel"], bool(row["fault"])) for row in rows] == [
+        ("n=200", True, False),
+        ("n=300", False, True),
+    ]
+    monkeypatch.setattr(sys, "argv", ["out.py", "--case", "m=200"])
+    with pytest.raises(SystemExit, match="2"):
+        module.SELF_TEST.main()
+
+
+@pytest.fixture
+def on_gpu(home, monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    define(home, THREE_CASES)
+    gpu = torch.cuda.get_device_properties(0)
+    here = Venue(target=f"sm_{gpu.major}{gpu.minor}", device=gpu.name, toolchain=f"triton {triton.__version__}")
+    open_shelf(home, here)[1].record(candidate(), timed(2, 2, 2, standing="confirmed"), crowned=True)
+    warpsmith.export("silu", "out.py")
+    return load("out.py")
+
+
+@pytest.mark.gpu
+def test_fallbacks_and_graphs_on_the_gpu(on_gpu):
+    silu = torch.nn.functional.silu
+    audited, known, new = (torch.randn(n, device="cuda") for n in (1 << 16, 5001, 5003))
+    for x in (known.half(), known[1:], known[::2], known[None], known.cpu()):
+        torch.testing.assert_close(on_gpu.run(x), silu(x))
+        assert on_gpu.explain(x).startswith("the reference")
+    assert on_gpu.explain(known).startswith("the kernel")
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        outputs = [on_gpu.run(x) for x in (audited, known, new)]
+        assert [on_gpu.explain(x).startswith("the kernel") for x in (audited, known, new)] == [True, True, False]
+    expected = [silu(x.normal_()) for x in (audited, known, new)]
+    graph.replay()
+    torch.testing.assert_close(outputs, expected)
+    assert on_gpu.explain(new).startswith("the kernel")
+
+    rows = on_gpu.SELF_TEST.all_cases()
+    assert [(row["kernel"], row["fault"], row["header_us"]) for row in rows] == [(True, None, None)] + [
+        (True, None, 50)
+    ] * 3
+    assert all(row["time_us"] and row["eager_us"] for row in rows[1:])
+
+
+@pytest.mark.gpu
+def test_inductor_with_graphs_and_gradients(on_gpu):
+    function = torch.compile(lambda x: on_gpu.run(x + 1) * 2, fullgraph=True, mode="reduce-overhead")
+    for _ in range(3):  # a warm-up, the capture, a replay
+        x = torch.randn(5001, device="cuda", requires_grad=True)
+        ours, theirs = function(x), torch.nn.functional.silu(x + 1) * 2
+        torch.testing.assert_close(ours, theirs)
+        torch.testing.assert_close(*(torch.autograd.grad(result.sum(), x) for result in (ours, theirs)))
+        del ours
+    assert on_gpu.OPERATOR.dispatcher.choices.cache_info().currsize
+    assert on_gpu.explain(x.detach()).startswith("the kernel")

@@ -1,0 +1,169 @@
+"""The entry point: a direct call in eager inference, and a `torch.library` operator for compilers and autograd."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+from warpsmith.exporter.runtime.comparing import leaves_of, tensors_in
+from warpsmith.exporter.runtime.dispatching import Dispatcher
+
+SCHEMA_TYPES: dict[str, Any] = {
+    "Tensor": Tensor, "bool": bool, "SymInt": (int, torch.SymInt), "float": float, "Scalar": (int, float),
+    "str": str, "ScalarType": torch.dtype,
+}  # fmt: skip
+
+
+def is_of_type(value: Any, name: str) -> bool:
+    if name.endswith("?"):
+        return value is None or is_of_type(value, name[:-1])
+    if name.endswith("[]"):
+        return isinstance(value, (list, tuple)) and all(is_of_type(part, name[:-2]) for part in value)
+    return isinstance(value, SCHEMA_TYPES[name])
+
+
+def needs_gradient(arguments: Sequence[Any]) -> bool:
+    for value in arguments:
+        if isinstance(value, Tensor):
+            if value.requires_grad:
+                return True
+        elif isinstance(value, (list, tuple, dict)) and needs_gradient(tensors_in(value)):
+            return True
+    return False
+
+
+def arranged(form: Any, outputs: Iterator[Any]) -> Any:
+    """`form` is the reference's result with `Tensor` for each output, or `list` or `tuple` for any number of them."""
+    if form is Tensor:
+        return next(outputs)
+    if form is list or form is tuple:
+        return form(outputs)
+    if isinstance(form, dict):
+        return {name: arranged(form[name], outputs) for name in sorted(form)}
+    return None if form is None else type(form)([arranged(part, outputs) for part in form])
+
+
+class Operator:
+    """`types` are the arguments' types in the schema. Without one, compilers and autograd get the reference.
+
+    `returns` is a form for `arranged`, or `...` where that differs from case to case.
+    """
+
+    def __init__(
+        self, name: str, dispatcher: Dispatcher, names: Sequence[str], types: Sequence[str] | None, returns: Any
+    ) -> None:
+        self.dispatcher, self.names, self.types, self.returns = dispatcher, names, types, returns
+        self.reference = dispatcher.problem.reference
+        self.count = None if returns is list or returns is tuple else len(leaves_of(returns))
+        self.op = None if types is None else self._register(name, types)
+
+    def __call__(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        if named:
+            rest = self.names[len(arguments) : len(arguments) + len(named)]
+            if set(rest) != set(named):
+                return self.reference(*arguments, **named)
+            arguments = (*arguments, *[named[name] for name in rest])
+        if torch._C._is_any_autocast_enabled():
+            return self.reference(*arguments)
+        if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or torch._C._is_tracing():
+            return self._call_op(arguments)
+        kernel = self.dispatcher.choose(arguments).kernel
+        if kernel is None or forward_ad._current_level >= 0:
+            return self.reference(*arguments)
+        if torch.is_grad_enabled() and needs_gradient(arguments):
+            return self._call_op(arguments)
+        result = kernel(*arguments)
+        for at in self.dispatcher.written:  # autograd does not see a kernel's writes
+            torch.autograd.graph.increment_version(tensors_in(arguments[at]))
+        if (self.returns is Tensor and type(result) is Tensor) or self.returns is ...:
+            return result
+        return arranged(self.returns, iter(leaves_of(result)))
+
+    def explain(self, *arguments: Any) -> str:
+        """What serves these arguments, and why."""
+        if torch._C._is_any_autocast_enabled():
+            return "the reference: autocast is on"
+        return self.dispatcher.choose(arguments).why
+
+    def _call_op(self, arguments: Sequence[Any]) -> Any:
+        if (
+            self.op is None
+            or self.types is None
+            or len(arguments) != len(self.types)
+            or not all(is_of_type(value, name) for value, name in zip(arguments, self.types, strict=True))
+            or (self.dispatcher.written and torch.is_grad_enabled() and needs_gradient(arguments))
+        ):
+            return self.reference(*arguments)
+        return arranged(self.returns, iter(leaves_of(self.op(*arguments))))
+
+    def _register(self, name: str, types: Sequence[str]) -> Any:
+        names = (f"{name}_{n}" if n > 1 else name for n in itertools.count(1))
+        name = next(name for name in names if not hasattr(torch.ops.warpsmith, name))  # the file may be loaded again
+        written = self.dispatcher.written
+        labels = [f"{name}_" for name in self.names]  # PyTorch's compiler takes some, such as `mode`, for its own
+        parameters = [
+            f"{kind.replace('Tensor', f'Tensor(a{at}!)') if at in written else kind} {labels[at]}"
+            for at, kind in enumerate(types)
+        ]
+        returns = "Tensor[]" if self.count is None else f"({', '.join(['Tensor'] * self.count)})"
+        op = torch.library.custom_op(
+            f"warpsmith::{name}",
+            self._compute,
+            mutates_args=[labels[at] for at in written],
+            schema=f"({', '.join(parameters)}) -> {returns}",
+            tags=[torch.Tag.needs_exact_strides],
+        )
+        op.register_fake(self._outline)
+        if not written:
+            op.register_autograd(self._backward, setup_context=self._save)
+        return getattr(torch.ops.warpsmith, name).default
+
+    def _as_declared(self, outputs: list[Tensor]) -> Any:
+        return outputs if self.count is None else outputs[0] if self.count == 1 else tuple(outputs) or None
+
+    def _compute(self, *arguments: Any) -> Any:
+        """An operator's outputs must be new, and laid out as was promised to the compiler."""
+        taken, outputs = {tensor.untyped_storage().data_ptr() for tensor in tensors_in(arguments)}, []
+        for output in leaves_of((self.dispatcher.choose(arguments).kernel or self.reference)(*arguments)):
+            if output.untyped_storage().data_ptr() in taken or output.storage_offset() or not output.is_contiguous():
+                output = output.clone(memory_format=torch.contiguous_format)
+            taken.add(output.untyped_storage().data_ptr())
+            outputs.append(output)
+        return self._as_declared(outputs)
+
+    def _outline(self, *arguments: Any) -> Any:
+        shapes = getattr(torch._guards.detect_fake_mode(arguments), "shape_env", None)
+        # Sizes that depend on values, as in a sparse reference, stay within the operator.
+        with shapes.ignore_fresh_unbacked_symbols() if shapes else contextlib.nullcontext():
+            outputs = leaves_of(self.reference(*arguments))
+        return self._as_declared([output.new_empty(output.shape) for output in outputs])
+
+    @staticmethod
+    def _save(ctx: Any, inputs: Any, output: Any) -> None:
+        values, ctx.structure = tree_flatten(inputs)
+        ctx.constants = [None if isinstance(value, Tensor) else value for value in values]
+        ctx.save_for_backward(*(value if isinstance(value, Tensor) else None for value in values))
+
+    def _backward(self, ctx: Any, *incoming: Any) -> Any:
+        """Runs the reference again, and differentiates that."""
+        again = torch.is_grad_enabled()
+        with torch.enable_grad():
+            # A view for each argument keeps their gradients apart where one tensor is passed twice.
+            pairs = zip(ctx.saved_tensors, ctx.constants, strict=True)
+            values = [constant if tensor is None else tensor.view_as(tensor) for tensor, constant in pairs]
+            outputs = leaves_of(self.reference(*tree_unflatten(values, ctx.structure)))
+        wanted = [value for value in tensors_in(values) if value.requires_grad]
+        live = [pair for pair in zip(outputs, leaves_of(incoming), strict=True) if pair[0].requires_grad]
+        outputs, seeds = [output for output, _ in live], [seed for _, seed in live]
+        found = torch.autograd.grad(outputs, wanted, seeds, create_graph=again, allow_unused=True) if live else ()
+        by_identity = dict(zip(map(id, wanted), found, strict=False))
+        gradients = tree_unflatten([by_identity.get(id(value)) for value in values], ctx.structure)
+        return tuple(
+            gradient if isinstance(needed, list) or needed else None
+            for gradient, needed in zip(gradients, ctx.needs_input_grad, strict=True)
+        )
