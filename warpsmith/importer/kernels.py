@@ -8,6 +8,7 @@ from warpsmith.errors import InputError
 from warpsmith.importer import scopes
 from warpsmith.importer.bundling import Bundle
 from warpsmith.importer.modules import is_main_guard
+from warpsmith.importer.sections import exported_kernels
 from warpsmith.problems.files import imported_modules, parse, read_source, top_level_names, vet_kernel
 
 ONLY_FOR_DEMOS = {"pytest", "matplotlib", "pandas", "tabulate"}
@@ -45,9 +46,15 @@ def standalone(source: str, path: Path, entry: str = "run") -> str:
 
 
 def read_kernel(path: Path, entry: str, problem: Callable[[], Path]) -> str:
-    """KernelBench's `ModelNew` needs the problem, whose model's weights it is given."""
+    """KernelBench's `ModelNew` needs the problem, whose model's weights it is given.
+
+    An export stands for one of its kernels: the first, unless the entry names another.
+    """
     source = read_source(path)
-    names = set(top_level_names(parse(source, str(path))))
+    tree = parse(source, str(path))
+    if (exported := exported_kernels(source, tree)) and entry in ("run", *exported):
+        return vet_kernel(exported.get(entry) or next(iter(exported.values())), str(path))
+    names = set(top_level_names(tree))
     if entry == "ModelNew" or (entry == "run" and "run" not in names and "ModelNew" in names):
         from warpsmith.importer.models import Modeller
 
