@@ -79,3 +79,4 @@ def home(tmp_path, monkeypatch):
 def quick_start(nurseries, home, monkeypatch):
     """Has the Python interface fork its workers from the tests' own process of torch."""
     monkeypatch.setattr("warpsmith.evaluators.evaluator.Nursery", lambda parent: Nursery(parent or nurseries("cpu")))
+    monkeypatch.setattr("warpsmith.exporter.assembling.Nursery", lambda: Nursery(nurseries("cpu")))
