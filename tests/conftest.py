@@ -78,4 +78,6 @@ def home(tmp_path, monkeypatch):
 @pytest.fixture
 def quick_start(nurseries, home, monkeypatch):
     """Has the Python interface fork its workers from the tests' own process of torch."""
-    monkeypatch.setattr("warpsmith.evaluators.evaluator.Nursery", lambda parent: Nursery(parent or nurseries("cpu")))
+    monkeypatch.setattr(
+        "warpsmith.evaluators.evaluator.Nursery", lambda parent, *more: Nursery(parent or nurseries("cpu"), *more)
+    )

@@ -20,6 +20,7 @@ def setting(default: Any, description: str) -> Any:
 class Settings(Record, allow_inf_nan=False):
     archive: Path = setting(Path("warpsmith.db"), "the SQLite file that holds all results")
     target: str | None = setting(None, "what to compile for (default: the GPU present, or else sm_90)")
+    python: Path | None = setting(None, "the Python of an environment with another Triton, such as fbtriton")
     timeout: PositiveFloat | None = setting(None, "seconds that one run of a kernel may take")
     workers: PositiveInt | None = setting(None, "candidates compiled at once (default: one per core)")
     memory_gib: Annotated[float, Field(ge=2, le=1e6)] = setting(16.0, "the cap on a candidate's host memory")

@@ -15,7 +15,7 @@ COLOURS = {"ok": "green", "note": "yellow", "fault": "red"}
 @click.option(
     "--trials", type=click.IntRange(0), default=2, show_default=True, help="of the timing self-test, for each size"
 )
-@options.settings("target", "memory_gib", "sandbox")
+@options.settings("target", "python", "memory_gib", "sandbox")
 @options.as_json
 def doctor(trials: int, as_json: bool, **settings: Any) -> int:
     """Try out this host's tool chain, sandbox, GPU and timing."""

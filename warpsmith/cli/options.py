@@ -9,7 +9,7 @@ import click
 from warpsmith.settings import Settings
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-EVALUATION = ("target", "timeout", "memory_gib", "sandbox", "compile_mode")
+EVALUATION = ("target", "python", "timeout", "memory_gib", "sandbox", "compile_mode")
 
 as_json = click.option("--json", "as_json", is_flag=True, help="print one JSON value")
 problem = click.option(

@@ -48,7 +48,7 @@ class Evaluator:
         if settings.target and not settings.target.startswith("sm_"):
             targets.find(settings.target)
         self.problem, self.settings, self.warn = problem, settings, warn
-        self.nursery = Nursery(nursery)
+        self.nursery = Nursery(nursery, settings.python)
         if gpu:
             self.nursery.environment["CUDA_VISIBLE_DEVICES"] = f"GPU-{gpu}"
         self.cores = settings.workers or len(os.sched_getaffinity(0))

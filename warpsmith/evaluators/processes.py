@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import select
 import signal
 import socket
@@ -18,6 +17,7 @@ from typing import Any, Self, TypeVar, overload
 from pydantic import TypeAdapter
 
 from warpsmith.errors import HostError, InputError
+from warpsmith.evaluators.interpreters import zygote_command
 from warpsmith.evaluators.messages import Birth, Rejected
 from warpsmith.evaluators.wire import Wire
 from warpsmith.limits import CAPTURED_OUTPUT_BYTES, REASON_CHARACTERS
@@ -25,13 +25,6 @@ from warpsmith.records import Accuracy, Verdict
 
 T = TypeVar("T")
 
-# All that workers inherit. Whatever else is in the environment may be a secret.
-INHERITED = """
-    PATH HOME LANG LC_ALL LD_LIBRARY_PATH LIBRARY_PATH CC CXX TMPDIR XDG_CACHE_HOME PYTHONPATH PYTHONHOME
-    CUDA_HOME CUDA_PATH CUDA_VISIBLE_DEVICES CUDA_DEVICE_ORDER ROCM_PATH OPENBLAS_CORETYPE
-    TRITON_PTXAS_PATH TRITON_LIBCUDA_PATH
-"""
-ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 PATIENCE = 600.0  # seconds, for work that names no deadline of its own
 LONGEST_CALL = 3600.0
 
@@ -45,7 +38,9 @@ class Closed(Exception):
 class Forker:
     """The process that has imported torch. All workers end with it, and it with us."""
 
-    def __init__(self) -> None:
+    def __init__(self, python: Path | None = None) -> None:
+        self.python = python
+        self._command, self._variables = zygote_command(python)
         self._lock = threading.Lock()
         self._start()
         # Every exchange with the GPU's workers waits for this long while another thread computes.
@@ -54,16 +49,13 @@ class Forker:
 
     def _start(self) -> None:
         ours, theirs = socket.socketpair()
-        environment = {name: os.environ[name] for name in INHERITED.split() if name in os.environ}
-        home = str(Path(__file__).parents[2])
-        boot = "import sys; sys.path.append(sys.argv[1]); import warpsmith.evaluators.worker.zygote as z; z.main()"
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", boot, home],
+                self._command,
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                env=environment | ONE_THREAD,
+                env=self._variables,
                 start_new_session=True,  # Ctrl-C is ours to handle
             )
         self._wire = Wire(ours)
@@ -87,11 +79,11 @@ class Forker:
 class Nursery:
     """Workers that end together. One that is given a parent shares its forker, which saves the import of torch."""
 
-    def __init__(self, parent: "Nursery | None" = None) -> None:
+    def __init__(self, parent: "Nursery | None" = None, python: Path | None = None) -> None:
         self._closed = False
-        self._parent = parent
+        self._parent = parent = parent if parent and python in (None, parent._forker.python) else None
         self.environment: dict[str, str] = {}  # for the workers that start from now on
-        self._forker: Forker = parent._forker if parent else Forker()
+        self._forker: Forker = parent._forker if parent else Forker(python)
         self._lock = threading.Lock()
         self._workers = weakref.WeakSet[Worker]()
 

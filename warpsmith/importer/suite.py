@@ -106,7 +106,8 @@ class Suite:
         """Skips a problem that an earlier run has finished with these settings, unless it failed and `retry`."""
         paths, interrupted = draw(problem_files(folder), sample, seed), False
         Archive(self.settings.archive, create=True).database.close()
-        with ThreadPoolExecutor(self._at_once) as pool, contextlib.closing(Nursery()) as self.nursery:
+        self.nursery = Nursery(python=self.settings.python)
+        with ThreadPoolExecutor(self._at_once) as pool, contextlib.closing(self.nursery):
             with (examiner := Examiner(self.nursery)).judge:
                 self.host = examiner.describe_host()
             jobs = [pool.submit(self._settle, path, folder, retry) for path in paths]

@@ -1,7 +1,6 @@
 """The one process that knows the expected values. It never runs a candidate's code."""
 
 import dataclasses
-import importlib.metadata
 import math
 import os
 import time
@@ -17,7 +16,7 @@ from warpsmith import targets
 from warpsmith.errors import InputError
 from warpsmith.evaluators import turns
 from warpsmith.evaluators.messages import Case, Gpu, Host, Rejected, Slot, Spec, Trial
-from warpsmith.evaluators.worker import arena, cases, draws, roofline, values
+from warpsmith.evaluators.worker import arena, cases, draws, roofline, toolchain, values
 from warpsmith.evaluators.worker.memory import release_hoard
 from warpsmith.evaluators.worker.oracle import Answer, Inputs, Oracle
 from warpsmith.evaluators.worker.runner import set_precision, synchronize
@@ -48,14 +47,8 @@ class Judge(Service):
         release_hoard()
 
     def describe(self) -> Host:
-        versions = {"torch": torch.__version__, "triton": triton.__version__}
-        for package in importlib.metadata.distributions(name="triton-utlx"):
-            versions["utlx"] = package.version
-        for package in importlib.metadata.distributions(name="fbtriton"):
-            versions["fbtriton"] = package.version
-        toolchain = ", ".join(f"{name} {version}" for name, version in versions.items())
         count = torch.cuda.device_count() if torch.cuda.is_available() and torch.version.cuda else 0
-        return Host(toolchain=toolchain, gpus=[self._gpu(index) for index in range(count)])
+        return Host(toolchain=toolchain.versions(), gpus=[self._gpu(index) for index in range(count)])
 
     @staticmethod
     def _gpu(index: int) -> Gpu:

@@ -6,7 +6,6 @@ None of the three needs a privilege or a user namespace, so they also hold insid
 import contextlib
 import ctypes
 import errno
-import importlib.util
 import os
 import resource
 import site
@@ -19,6 +18,7 @@ from pathlib import Path
 from py_landlock import AccessFs, Landlock, LandlockError
 
 from warpsmith.errors import HostError
+from warpsmith.evaluators.worker import boot
 from warpsmith.limits import SCRATCH_FILE_BYTES
 
 # Named one by one: /etc, /proc, /usr and /opt as wholes hold keys, command lines and projects.
@@ -66,10 +66,7 @@ def _python_folders() -> Iterator[Path]:
     for prefix in {sys.prefix, sys.base_prefix}:
         yield from (Path(prefix, part) for part in ("bin", "lib", "lib64", "include", "pyvenv.cfg"))
     yield from map(Path, [*site.getsitepackages(), site.getusersitepackages()])
-    for package in ("torch", "triton"):
-        spec = importlib.util.find_spec(package)
-        assert spec and spec.origin
-        yield Path(spec.origin).parents[1]
+    yield from map(Path, boot.folders_of("triton", *boot.NEEDS))  # some may be borrowed from another environment
     yield Path(__file__).parents[2]
 
 
