@@ -20,21 +20,35 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def nurseries():
-    """One import of torch for each kind of host, shared by all tests."""
+    """One import of torch for each kind of host and each Python, shared by all tests."""
     made = {}
 
-    def nursery(device):
-        if device not in made:
+    def nursery(device, python=None):
+        if (device, python) not in made:
             with pytest.MonkeyPatch.context() as patch:
                 patch.setenv("OPENAI_API_KEY", "sk-a-secret-of-the-parent")
                 if device == "cpu":
                     patch.setenv("CUDA_VISIBLE_DEVICES", "")
-                made[device] = Nursery()
-        return made[device]
+                made[device, python] = Nursery(python=python)
+        return made[device, python]
 
     yield nursery
     for one in made.values():
         one.close()
+
+
+@pytest.fixture(scope="session")
+def fbtriton():
+    return environment("FBTRITON_PYTHON")
+
+
+@pytest.fixture(scope="session")
+def triton_xpu():
+    return environment("TRITON_XPU_PYTHON")
+
+
+def environment(variable):
+    return os.environ.get(variable) or pytest.skip(f"{variable} names no environment")
 
 
 @pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)], scope="session")
@@ -55,7 +69,8 @@ def evaluators(nurseries, tmp_path_factory):
             path = tmp_path_factory.mktemp("problem") / "problem.py"
             path.write_text(textwrap.dedent(problem))
             warnings = []
-            made = Evaluator(path, Settings(**settings), warnings.append, nurseries(device))
+            chosen = Settings(**settings)
+            made = Evaluator(path, chosen, warnings.append, nurseries(device, chosen.python))
             made.warnings = warnings
             made.start(timed=False)
             latest[key] = made

@@ -17,6 +17,25 @@ def setting(default: Any, description: str) -> Any:
     return Field(default, description=description)
 
 
+def read_file() -> dict[str, Any]:
+    try:
+        return tomllib.loads(FILE.read_text(encoding="utf-8-sig")) if FILE.is_file() else {}
+    except (OSError, ValueError) as error:
+        raise InputError(f"{FILE} cannot be read: {error}") from error
+
+
+def target_tables() -> dict[str, dict[str, Any]]:
+    tables = read_file().get("targets", {})
+    if not (isinstance(tables, dict) and all(isinstance(table, dict) for table in tables.values())):
+        raise InputError(f"{FILE}: `targets` holds tables such as [targets.NAME]; `target` chooses one")
+    return tables
+
+
+def complaint(error: ValidationError) -> str:
+    first = error.errors()[0]
+    return f"bad value {first['input']!r} for `{first['loc'][0]}`: {first['msg']}"
+
+
 class Settings(Record, allow_inf_nan=False):
     archive: Path = setting(Path("warpsmith.db"), "the SQLite file that holds all results")
     target: str | None = setting(None, "what to compile for (default: the GPU present, or else sm_90)")
@@ -49,11 +68,8 @@ class Settings(Record, allow_inf_nan=False):
     @classmethod
     def load(cls, **given: object) -> Self:
         """Values given as None are left to the environment, the file and the defaults."""
-        try:
-            values = tomllib.loads(FILE.read_text(encoding="utf-8-sig")) if FILE.is_file() else {}
-        except (OSError, ValueError) as error:
-            raise InputError(f"{FILE} cannot be read: {error}") from error
-        values = {name.replace("-", "_"): value for name, value in values.items()}
+        target_tables()  # or `targets = "sm_80"`, a slip for `target`, would pass in silence
+        values = {name.replace("-", "_"): value for name, value in read_file().items() if name != "targets"}
         values |= {name: text for name in cls.model_fields if (text := os.environ.get(f"WARPSMITH_{name.upper()}"))}
         values |= {name: value for name, value in given.items() if value is not None}
         for name in values.keys() - cls.model_fields.keys():
@@ -64,5 +80,4 @@ class Settings(Record, allow_inf_nan=False):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            first = error.errors()[0]
-            raise InputError(f"bad value {first['input']!r} for `{first['loc'][0]}`: {first['msg']}") from error
+            raise InputError(complaint(error)) from error

@@ -107,4 +107,5 @@ def seeds(as_json: bool) -> None:
     if as_json:
         emit(bundled())
     else:
-        table(["name", "language", "path"], [[seed.name, seed.language, str(seed.path)] for seed in bundled()])
+        rows = [[s.name, s.language, ", ".join(s.needs), " ".join(s.targets), str(s.path)] for s in bundled()]
+        table(["name", "language", "needs", "targets", "path"], rows)

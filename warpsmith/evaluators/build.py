@@ -49,7 +49,8 @@ class Build:
         self.fingerprint: str | None = None
         self.resources: list[Resources] = []
         self._live: tuple[Worker, Arena] | None = None
-        self.worker = nursery.spawn(confined(settings, "host:Host", Confinement()))
+        self.backend = targets.backend_named(target.backend)
+        self.worker = nursery.spawn(confined(settings, "host:Host", Confinement(reads=self.backend.folders())))
 
     def __enter__(self) -> Self:
         return self
@@ -64,6 +65,8 @@ class Build:
         worker.exposed = True
 
     def compile(self, spec: Spec) -> None:
+        if reason := targets.shortfall(self.source, self.target):
+            raise Rejected(Verdict.COMPILE_ERROR, reason)
         self.scratch = self.worker.call("scratch", Path)
         self._prepare(self.worker, self.target)
         self.adopt(self.worker.call("trace", Recording, spec=spec), spec)
@@ -71,7 +74,7 @@ class Build:
     def adopt(self, recording: Recording, spec: Spec) -> None:
         rules.enforce(recording, spec, spec.cases)
         try:
-            found = {key: targets.inspect(self.target.backend, b.code) for key, b in recording.binaries.items()}
+            found = {key: self.backend.inspect(b.code) for key, b in recording.binaries.items()}
             self.resources = [
                 Resources(
                     kernel=binary.metadata["name"],

@@ -45,10 +45,8 @@ class Evaluator:
         gpu: str | None = None,
     ) -> None:
         """Evaluators that share a nursery share its import of torch. `gpu` is a UUID; the default is the first."""
-        if settings.target and not settings.target.startswith("sm_"):
-            targets.find(settings.target)
         self.problem, self.settings, self.warn = problem, settings, warn
-        self.nursery = Nursery(nursery, settings.python)
+        self.nursery = Nursery(nursery, targets.python_for(settings))
         if gpu:
             self.nursery.environment["CUDA_VISIBLE_DEVICES"] = f"GPU-{gpu}"
         self.cores = settings.workers or len(os.sched_getaffinity(0))
@@ -73,9 +71,11 @@ class Evaluator:
     def find_device(self) -> None:
         """Waits for torch to load."""
         self.examiner = Examiner(self.nursery)
-        self.host = host = self.examiner.describe_host()
+        self.host = host = self.examiner.describe_host().serving(targets.named(self.settings))
         self.gpu = next((gpu for gpu in host.gpus[:1] if self.settings.target in (None, gpu.target.name)), None)
-        self.target = self.gpu.target if self.gpu else targets.find(self.settings.target or targets.DEFAULT)
+        self.target = host.tools.equip(
+            self.gpu.target if self.gpu else targets.find(self.settings.target or targets.DEFAULT)
+        )
         self.venue = Venue(
             target=self.target.name, device=self.target.device if self.gpu else "", toolchain=host.toolchain
         )

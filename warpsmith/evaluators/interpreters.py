@@ -7,14 +7,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+from warpsmith import targets
 from warpsmith.errors import InputError
 from warpsmith.evaluators.worker import boot
 
-# All that workers inherit. Whatever else is in the environment may be a secret.
+# All that workers inherit, with what the back ends read. Whatever else is in the environment may be a secret.
 INHERITED = """
     PATH HOME LANG LC_ALL LD_LIBRARY_PATH LIBRARY_PATH CC CXX TMPDIR XDG_CACHE_HOME PYTHONPATH PYTHONHOME
-    CUDA_HOME CUDA_PATH CUDA_VISIBLE_DEVICES CUDA_DEVICE_ORDER ROCM_PATH OPENBLAS_CORETYPE
-    TRITON_PTXAS_PATH TRITON_LIBCUDA_PATH
+    OPENBLAS_CORETYPE
 """
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 VETTING_SECONDS = 120
@@ -30,7 +30,10 @@ def executable(named: Path) -> str:
 
 def zygote_command(python: Path | None) -> tuple[list[str], dict[str, str]]:
     """The words and the environment variables that start the process which forks the workers."""
-    variables = {name: os.environ[name] for name in INHERITED.split() if name in os.environ} | ONE_THREAD
+    names = INHERITED.split() + [
+        name for backend in targets.catalogue().backends.values() for name in backend.variables
+    ]
+    variables = {name: os.environ[name] for name in names if name in os.environ} | ONE_THREAD
     loan = boot.Loan(boot.ABI, packages=[], sources=[str(Path(__file__).parents[2])])
     start = [executable(python) if python else sys.executable, "-P", boot.__file__]
     if python:

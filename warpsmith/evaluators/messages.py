@@ -5,7 +5,7 @@ from pathlib import Path
 from warpsmith.evaluators.plan import Packed
 from warpsmith.limits import REASON_CHARACTERS
 from warpsmith.records import Accuracy, Ratio, Record, Verdict
-from warpsmith.targets import Target
+from warpsmith.targets import Target, Toolchain
 
 SIMULATED = "(simulated on"  # ends the reason of a fault that the simulator has found
 
@@ -46,7 +46,18 @@ class Gpu(Record):
 
 class Host(Record):
     toolchain: str
+    tools: Toolchain
     gpus: list[Gpu]
+
+    def serving(self, named: Target | None) -> "Host":
+        """Gives the GPUs that are of the named target's kind its name."""
+
+        def renamed(gpu: Gpu) -> Gpu:
+            if named and (named.backend, named.arch) == (gpu.target.backend, gpu.target.arch):
+                return gpu.model_copy(update={"target": gpu.target.model_copy(update={"name": named.name})})
+            return gpu
+
+        return self.model_copy(update={"gpus": [*map(renamed, self.gpus)]})
 
 
 class Case(Record):

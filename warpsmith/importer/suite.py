@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from warpsmith import seeds
+from warpsmith import seeds, targets
 from warpsmith.archive import Archive
 from warpsmith.errors import HostError, InputError
 from warpsmith.evaluators.examiner import Examiner
@@ -106,7 +106,7 @@ class Suite:
         """Skips a problem that an earlier run has finished with these settings, unless it failed and `retry`."""
         paths, interrupted = draw(problem_files(folder), sample, seed), False
         Archive(self.settings.archive, create=True).database.close()
-        self.nursery = Nursery(python=self.settings.python)
+        self.nursery = Nursery(python=targets.python_for(self.settings))
         with ThreadPoolExecutor(self._at_once) as pool, contextlib.closing(self.nursery):
             with (examiner := Examiner(self.nursery)).judge:
                 self.host = examiner.describe_host()

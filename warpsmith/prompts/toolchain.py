@@ -25,7 +25,11 @@ def tlx_operations(target: Target) -> list[str]:
     folder = plugin or (triton and triton / "language/extra/tlx")
     if not (folder and folder.is_dir() and target.backend == "cuda" and target.capability >= (9, 0)):
         return []
-    absent = INTERNAL + (CLUSTERS if plugin else ()) + (() if target.capability >= (10, 0) else BLACKWELL)
+    absent = (
+        INTERNAL
+        + (() if "clusters" in target.extensions else CLUSTERS)
+        + (() if target.capability >= (10, 0) else BLACKWELL)
+    )
     found = []
     for module in MODULES:
         for node in ast.parse((folder / f"{module}.py").read_bytes()).body:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from warpsmith import targets
 from warpsmith.errors import InputError, suggestion
 from warpsmith.problems.files import language, read_source
 from warpsmith.records import Record
@@ -14,6 +15,8 @@ class Seed(Record):
     problem: str
     language: str
     path: Path
+    needs: list[str]
+    targets: list[str]  # that it claims to compile for
 
 
 def beside(problem: Path) -> list[Path]:
@@ -28,8 +31,9 @@ def bundled() -> list[Seed]:
     for problem in sorted(FOLDER.glob("*/problem.py")):
         for path in (kernels := beside(problem)):
             name = path.parent.name + ("" if path == kernels[0] else f"/{path.stem}")
-            kind = language(read_source(path))
-            found.append(Seed(name=name, problem=path.parent.name, language=kind, path=path))
+            source = read_source(path)
+            claims = {"needs": targets.needs(source), "targets": [target.name for target in targets.claimed(source)]}
+            found.append(Seed(name=name, problem=path.parent.name, language=language(source), path=path, **claims))
     return found
 
 

@@ -2,11 +2,9 @@
 
 import struct
 
-from warpsmith.targets.base import Target, Usage
-from warpsmith.targets.elf import Section
+from warpsmith.targets import elf
+from warpsmith.targets.base import Backend, Target, Usage
 
-ASSEMBLY = "ptx"
-NOTABLE = r"\b(wgmma\.mma_async|tcgen05\.mma|mma\.sync|cp\.async(?:\.bulk)?|(?:ld|st|atom|red)\.global\S*)"
 REGISTER_COUNT, STACK_SIZE, SIZED = 0x2F, 0x12, 4
 
 
@@ -32,12 +30,31 @@ TARGETS = [
 ]
 
 
-def usage(sections: dict[str, Section]) -> Usage:
-    """Reads the attributes that ptxas leaves in a cubin. Spilled registers make up the stack frame."""
-    info, at, found = sections[".nv.info"].data, 0, {REGISTER_COUNT: 0, STACK_SIZE: 0}
-    while at < len(info):
-        form, attribute, size = struct.unpack_from("<BBH", info, at)
-        if attribute in found:
-            found[attribute] = max(found[attribute], *struct.unpack_from("<I", info, at + 8))
-        at += 4 + (size if form == SIZED else 0)
-    return Usage(registers=found[REGISTER_COUNT], spill_bytes=found[STACK_SIZE])
+class Cuda(Backend):
+    name, package = "cuda", "nvidia"
+    assembly = "ptx"
+    notable = r"\b(wgmma\.mma_async|tcgen05\.mma|mma\.sync|cp\.async(?:\.bulk)?|(?:ld|st|atom|red)\.global\S*)"
+    variables = (
+        "CUDA_HOME", "CUDA_PATH", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER",
+        "TRITON_PTXAS_PATH", "TRITON_LIBCUDA_PATH",
+    )  # fmt: skip
+
+    def features(self, target: Target) -> set[str]:
+        arch = int(target.arch)
+        since = {"tlx": 0, "ptx": 0, "fp8": 89, "tma": 90, "clusters": 90}
+        only = {9: {"wgmma"}, 10: {"tcgen05"}, 11: {"tcgen05"}}
+        return {name for name, first in since.items() if arch >= first} | only.get(arch // 10, set())
+
+    def inspect(self, binary: bytes) -> tuple[str, Usage]:
+        """Reads the attributes that ptxas leaves in a cubin. Spilled registers make up the stack frame."""
+        sections = elf.sections(binary)
+        info, at, found = sections[".nv.info"].data, 0, {REGISTER_COUNT: 0, STACK_SIZE: 0}
+        while at < len(info):
+            form, attribute, size = struct.unpack_from("<BBH", info, at)
+            if attribute in found:
+                found[attribute] = max(found[attribute], *struct.unpack_from("<I", info, at + 8))
+            at += 4 + (size if form == SIZED else 0)
+        return elf.loaded_hash(sections), Usage(registers=found[REGISTER_COUNT], spill_bytes=found[STACK_SIZE])
+
+
+BACKEND = Cuda()

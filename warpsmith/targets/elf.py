@@ -1,5 +1,6 @@
 """The sections of a GPU binary. A general ELF library takes longer for this than the GPU does to check a kernel."""
 
+import hashlib
 import struct
 from typing import NamedTuple
 
@@ -22,3 +23,8 @@ def sections(binary: bytes) -> dict[str, Section]:
         data = memoryview(binary)[offset : offset + (0 if kind == NO_BITS else size)]
         found[binary[names + name : binary.index(0, names + name)].decode()] = Section(data, bool(flags & ALLOCATED))
     return found
+
+
+def loaded_hash(found: dict[str, Section]) -> str:
+    """Leaves out line numbers and paths."""
+    return hashlib.sha256(b"".join(section.data for section in found.values() if section.loaded)).hexdigest()

@@ -4,11 +4,8 @@ import struct
 
 import msgpack
 
-from warpsmith.targets.base import Target, Usage
-from warpsmith.targets.elf import Section
-
-ASSEMBLY = "amdgcn"
-NOTABLE = r"\b(v_mfma|(?:global|buffer)_(?:load|store|atomic)\w*)"
+from warpsmith.targets import elf
+from warpsmith.targets.base import Backend, Target, Usage
 
 
 def target(minor: int, name: str, device: str, processors: int, shared_kib: int, gib: int) -> Target:
@@ -33,7 +30,27 @@ TARGETS = [
 ]
 
 
-def usage(sections: dict[str, Section]) -> Usage:
-    owner, size = struct.unpack_from("<II", note := sections[".note"].data)
-    kernel = msgpack.unpackb(note[12 + -(-owner // 4) * 4 :][:size])["amdhsa.kernels"][0]
-    return Usage(registers=kernel[".vgpr_count"], spill_bytes=kernel[".private_segment_fixed_size"])
+class Hip(Backend):
+    name, package = "hip", "amd"
+    assembly, notable = "amdgcn", r"\b(v_mfma|(?:global|buffer)_(?:load|store|atomic)\w*)"
+    variables = ("ROCM_PATH",)
+
+    def features(self, target: Target) -> set[str]:
+        """Before gfx950 the matrix cores take another fp8 than PyTorch's e4m3fn."""
+        return {"tlx", "mfma"} | ({"fp8"} if target.capability >= (9, 5) else set())
+
+    def prepare(self, target: Target) -> None:
+        """This is how kernel files tell that they are on an AMD GPU."""
+        import torch
+
+        torch.version.hip = torch.version.hip or "7.0.0"
+
+    def inspect(self, binary: bytes) -> tuple[str, Usage]:
+        sections = elf.sections(binary)
+        owner, size = struct.unpack_from("<II", note := sections[".note"].data)
+        kernel = msgpack.unpackb(note[12 + -(-owner // 4) * 4 :][:size])["amdhsa.kernels"][0]
+        usage = Usage(registers=kernel[".vgpr_count"], spill_bytes=kernel[".private_segment_fixed_size"])
+        return elf.loaded_hash(sections), usage
+
+
+BACKEND = Hip()

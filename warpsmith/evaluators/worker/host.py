@@ -124,7 +124,7 @@ class Host(Runner):
                 code=kernel.kernel,
                 signature=kernel.src.signature,
                 metadata=kernel.metadata._asdict() | {"target": vars(kernel.metadata.target)},
-                instructions=targets.notable_instructions(kernel.metadata.target.backend, kernel.asm),
+                instructions=targets.backend_named(kernel.metadata.target.backend).notable_instructions(kernel.asm),
             )
             for key, kernel in self.kernels.items()
         }

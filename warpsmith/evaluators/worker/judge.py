@@ -48,7 +48,11 @@ class Judge(Service):
 
     def describe(self) -> Host:
         count = torch.cuda.device_count() if torch.cuda.is_available() and torch.version.cuda else 0
-        return Host(toolchain=toolchain.versions(), gpus=[self._gpu(index) for index in range(count)])
+        return Host(
+            toolchain=toolchain.versions(),
+            tools=toolchain.abilities(),
+            gpus=[self._gpu(index) for index in range(count)],
+        )
 
     @staticmethod
     def _gpu(index: int) -> Gpu:

@@ -27,10 +27,10 @@ class Driver:
     """Enough of a Triton driver to compile and load kernels. Launching them is up to the caller."""
 
     def __init__(self, target: Target) -> None:
-        self.target, self.utils = target, self
+        self.target, self.utils, self.backend = target, self, targets.backend_named(target.backend)
 
     def get_current_target(self) -> GPUTarget:
-        return GPUTarget(self.target.backend, self.target.arch, self.target.warp_size)
+        return GPUTarget(*self.backend.triton_target(self.target))
 
     def get_current_device(self) -> int:
         return 0
@@ -56,8 +56,8 @@ class Driver:
             "warpSize": self.target.warp_size,
         }
 
-    def load_binary(self, name: str, code: bytes, shared: int, device: int) -> tuple[object, int, int, int, int]:
-        _, usage = targets.inspect(self.target.backend, code)
+    def load_binary(self, name: str, code: bytes, *_: object) -> tuple[object, int, int, int, int]:
+        usage = self.backend.inspect(code)[1]
         per_warp = -(-max(usage.registers, 1) // 8) * 8 * self.target.warp_size
         threads = min(1024, self.target.registers // per_warp * self.target.warp_size)
         return name, 0, usage.registers, usage.spill_bytes // 4, threads
@@ -149,6 +149,7 @@ class Stream(Event):
 
 
 def install(driver: Driver) -> None:
+    driver.backend.prepare(driver.target)
     triton.runtime.driver.set_active(driver)
     Stream.begin()
     vars(torch.cuda).update(

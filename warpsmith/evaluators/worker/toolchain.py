@@ -6,6 +6,9 @@ from pathlib import Path
 
 import torch
 import triton
+from triton.backends import backends
+
+from warpsmith.targets import Toolchain
 
 
 def _installed(name: str, module: str) -> str | None:
@@ -21,3 +24,10 @@ def versions() -> str:
     found = {"torch": torch.__version__, "triton": triton.__version__, "utlx": _installed("triton-utlx", "utlx_plugin")}
     found |= {fork: _installed(fork, "triton") for fork in ("fbtriton", "triton-xpu")}
     return ", ".join(f"{name} {version}" for name, version in found.items() if version)
+
+
+def abilities() -> Toolchain:
+    """The plug-in has TLX's operations for clusters too, but cannot compile them."""
+    built_in = Path(triton.__path__[0], "language/extra/tlx").is_dir()
+    extensions = ("tlx",) if "utlx_plugin" in sys.modules else ("tlx", "clusters") if built_in else ()
+    return Toolchain(packages=list(backends), extensions=extensions)

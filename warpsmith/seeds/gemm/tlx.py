@@ -9,6 +9,7 @@ ring of SLOTS buffers with TMA. Each of the CONSUMERS tasks owns a band of the t
 One dot stays in flight, so the tensor cores do not idle on barriers. A finished band leaves
 through a staging buffer in STORE_PARTS pieces, while the producer already loads the next tile.
 """
+# needs: tlx, wgmma, tma
 
 import torch
 import triton
