@@ -8,6 +8,7 @@ BLOCK_Q = 128  # tune: 64, 128
 BLOCK_KV = 64  # tune: 32, 64, 128
 NUM_WARPS = 8  # tune: 4, 8
 NUM_STAGES = 3  # tune: 2, 3, 4
+SPARED_STAGES = 1 if torch.version.hip else 0  # an MI300X has 64 KiB of shared memory
 
 
 @triton.jit(do_not_specialize=["length", "group"])
@@ -46,6 +47,6 @@ def run(q, k, v, causal):
     scale = 1.4426950408889634 / width**0.5  # with log2(e), for exp2
     attention_kernel[triton.cdiv(length, BLOCK_Q), batch * heads](
         q, k, v, out, length, heads // k.shape[1], scale, width, causal, BLOCK_Q, BLOCK_KV,
-        num_warps=NUM_WARPS, num_stages=NUM_STAGES,
+        num_warps=NUM_WARPS, num_stages=NUM_STAGES - SPARED_STAGES,
     )  # fmt: skip
     return out

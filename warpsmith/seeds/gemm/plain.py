@@ -10,6 +10,7 @@ BLOCK_K = 64  # tune: 32, 64, 128
 GROUP_M = 8  # tune: 1, 4, 8, 16
 NUM_WARPS = 8  # tune: 4, 8
 NUM_STAGES = 3  # tune: 2, 3, 4, 5
+SPARED_STAGES = 1 if torch.version.hip else 0  # an MI300X has 64 KiB of shared memory
 
 
 @triton.jit(do_not_specialize=["m"])
@@ -43,6 +44,6 @@ def run(a, b):
     c = torch.empty((m, n), dtype=a.dtype, device=a.device)
     tiles = triton.cdiv(m, BLOCK_M) * triton.cdiv(n, BLOCK_N)
     gemm_kernel[(tiles,)](
-        a, b, c, m, n, k, BLOCK_M, BLOCK_N, BLOCK_K, GROUP_M, num_warps=NUM_WARPS, num_stages=NUM_STAGES
+        a, b, c, m, n, k, BLOCK_M, BLOCK_N, BLOCK_K, GROUP_M, num_warps=NUM_WARPS, num_stages=NUM_STAGES - SPARED_STAGES
     )
     return c

@@ -1,5 +1,6 @@
 """RMSNorm in one pass: a program holds whole rows in registers, and loads the gain once for all of them."""
 
+import torch
 import triton
 import triton.language as tl
 
@@ -7,6 +8,7 @@ MIN_TILE = 4096  # tune: 1024, 2048, 4096, 8192, 16384
 PER_THREAD = 16  # tune: 8, 16, 32, 64
 LOAD_POLICY = ""  # tune: "", "evict_first"
 STORE_CACHE = ""  # tune: "", ".cs"
+MOST_WARPS = 16 if torch.version.hip else 32  # AMD's are twice as wide
 
 
 @triton.jit
@@ -28,7 +30,7 @@ def run(x, gain):
     rows, cols = x.shape
     width = triton.next_power_of_2(cols)
     height = max(1, MIN_TILE // width)  # narrow rows share a program
-    warps = min(32, max(1, height * width // (32 * PER_THREAD)))
+    warps = min(MOST_WARPS, max(1, height * width // (32 * PER_THREAD)))
     rmsnorm_kernel[(triton.cdiv(rows, height),)](
         x, gain.contiguous(), out, rows, cols, height, width, LOAD_POLICY, STORE_CACHE, num_warps=warps
     )

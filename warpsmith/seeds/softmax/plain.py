@@ -8,6 +8,7 @@ MIN_TILE = 2048  # tune: 1024, 2048, 4096, 8192
 PER_THREAD = 32  # tune: 8, 16, 32, 64, 128
 LOAD_POLICY = ""  # tune: "", "evict_first"
 STORE_CACHE = ""  # tune: "", ".cs"
+MOST_WARPS = 16 if torch.version.hip else 32  # AMD's are twice as wide
 
 
 @triton.jit
@@ -31,7 +32,7 @@ def run(x):
     out = torch.empty_like(x)
     width = triton.next_power_of_2(cols)
     height = max(1, MIN_TILE // width)  # narrow rows share a program
-    warps = min(32, max(1, height * width // (32 * PER_THREAD)))
+    warps = min(MOST_WARPS, max(1, height * width // (32 * PER_THREAD)))
     softmax_kernel[(triton.cdiv(rows, height),)](
         x, out, rows, cols, height, width, LOAD_POLICY, STORE_CACHE, num_warps=warps
     )

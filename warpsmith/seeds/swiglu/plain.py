@@ -10,6 +10,7 @@ BLOCK_K = 64  # tune: 32, 64, 128
 GROUP_M = 8  # tune: 1, 8, 16
 NUM_WARPS = 8  # tune: 4, 8
 NUM_STAGES = 3  # tune: 2, 3, 4, 5
+SPARED_STAGES = 1 if torch.version.hip else 0  # an MI300X has 64 KiB of shared memory
 
 
 @triton.jit(do_not_specialize=["tokens"])
@@ -39,6 +40,6 @@ def run(x, gate, up):
     out = torch.empty((tokens, width), dtype=x.dtype, device=x.device)
     swiglu_kernel[(triton.cdiv(tokens, BLOCK_M) * triton.cdiv(width, BLOCK_N),)](
         x.contiguous(), gate.contiguous(), up.contiguous(), out, tokens, hidden, width,
-        BLOCK_M, BLOCK_N, BLOCK_K, GROUP_M, num_warps=NUM_WARPS, num_stages=NUM_STAGES,
+        BLOCK_M, BLOCK_N, BLOCK_K, GROUP_M, num_warps=NUM_WARPS, num_stages=NUM_STAGES - SPARED_STAGES,
     )  # fmt: skip
     return out
