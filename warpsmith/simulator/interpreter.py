@@ -19,7 +19,7 @@ from triton.language import core
 from triton.language.extra.cuda import libdevice
 from triton.runtime.jit import BoundConstexprFunction, ConstexprFunction, JITFunction
 
-from warpsmith.simulator import tlx
+from warpsmith.simulator import gluon, tlx
 from warpsmith.simulator.builder import Builder
 from warpsmith.simulator.faults import Unsupported
 from warpsmith.simulator.numerics import format_of
@@ -309,6 +309,8 @@ class Frame:
         owner = self.evaluate(node.value)
         if isinstance(owner, tl.tensor) and node.attr == "T":
             return self.semantic.permute(owner, (1, 0))
+        if isinstance(owner, tl.block_type) and node.attr == "layout":  # Gluon's
+            return tl.constexpr(None)
         if isinstance(owner, tl.constexpr) and node.attr not in ("value", "type"):
             owner = owner.value
         member = getattr(owner, node.attr)
@@ -385,12 +387,12 @@ class Frame:
             return self.interpreter.call(fn, args, kwargs)
         if isinstance(fn, ConstexprFunction):
             return fn(*args, **kwargs, _semantic=self.semantic)
-        if operation := tlx.operation(fn):
+        if operation := tlx.operation(fn) or gluon.operation(fn):
             options = {key: unwrap(value) for key, value in kwargs.items()}
             return as_value(operation(self.semantic, *map(unwrap, args), **options))
         if getattr(fn, "__module__", None) == _PORTABLE_LIBDEVICE:
             fn = getattr(libdevice, fn.__name__)
-        if fn is core.map_elementwise:
+        if fn is core.map_elementwise or getattr(fn, "__wrapped__", None) is core.map_elementwise:
             return self.semantic.map_lanes(*args, **kwargs)
         if fn is core.static_assert and not unwrap(args[0]):
             raise AssertionError("a static assertion fails")

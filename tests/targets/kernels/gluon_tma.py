@@ -44,6 +44,8 @@ def centre(x_desc, out_ptr, rows, cols, ROWS: gl.constexpr, COLS: gl.constexpr):
 def run(x):
     out = torch.empty_like(x)
     rows, cols = x.shape
-    x_desc = TensorDescriptor.from_tensor(x, [ROWS, COLS], gl.NVMMASharedLayout.get_default_for([ROWS, COLS], gl.float32))
+    x_desc = TensorDescriptor.from_tensor(
+        x, [ROWS, COLS], gl.NVMMASharedLayout.get_default_for([ROWS, COLS], gl.float32)
+    )
     centre[(triton.cdiv(rows, ROWS),)](x_desc, out, rows, cols, ROWS, COLS, num_warps=4)
     return out

@@ -85,7 +85,8 @@ def pack(value: object, number: Callable[[Tensor], int]) -> Packed:
             return {"constant": name_of(item)}
         if isinstance(item, TensorWrapper):
             return {"reinterpreted": [encode(item.base), str(item.dtype)]}
-        if type(item).__name__ == "TensorDescriptor":  # Gluon has one of its own
+        # Gluon's have a layout as well, which the launcher takes from the binary's metadata.
+        if type(item).__name__ in ("TensorDescriptor", "TensorDescriptorIm2Col"):
             fields = {name: part for name, part in vars(item).items() if name != "layout"}
             return {"descriptor": encode(fields)}
         if getattr(item, "shape", None) == ():  # a NumPy scalar
