@@ -82,6 +82,8 @@ class Contest:
         def work(dossier: Dossier) -> Result:
             if outcome := self._repeated(dossier):
                 return settle(outcome)
+            if attached := self.evaluator.attached:
+                return attached.enter(candidate, dossier, self.evaluator.spec, self.ledger)
             if not self.evaluator.gpu:
                 self.evaluator.check_on_cpu(dossier)
                 return settle(dossier.result())

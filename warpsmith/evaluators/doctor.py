@@ -1,6 +1,7 @@
 """Finds out what works on this host by trying it."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,8 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
-from warpsmith import seeds
+from warpsmith import seeds, targets
 from warpsmith.errors import HostError, InputError
+from warpsmith.evaluators.attached import obstacles
 from warpsmith.evaluators.build import Build, confined
 from warpsmith.evaluators.evaluator import Evaluator
 from warpsmith.evaluators.messages import Birth, Confinement, Gpu, Rejected, Timing
@@ -34,7 +36,9 @@ def finding(name: str, fine: object, detail: str, otherwise: Literal["note", "fa
 
 
 def examine(settings: Settings, trials: int) -> Iterator[Finding]:
-    yield finding("python", True, sys.version.split()[0])
+    other = targets.python_for(settings)
+    yield finding("python", True, sys.version.split()[0] + (f"; workers run in {other}" if other else ""))
+    yield from (finding("targets", False, fault) for fault in targets.catalogue().faults)
     with Evaluator(seeds.FOLDER / "gemm/problem.py", settings, lambda _: None) as evaluator:
         try:
             evaluator.find_device()
@@ -47,7 +51,13 @@ def examine(settings: Settings, trials: int) -> Iterator[Finding]:
         yield finding("tool chain", True, evaluator.venue.toolchain)
         target = evaluator.target
         absent = f"none for {target.name}: kernels are compiled and simulated, but not timed"
-        yield finding("gpu", evaluator.gpu, f"{target.device} ({target.name})" if evaluator.gpu else absent, "note")
+        if (lacking := obstacles(target, settings)) is None:
+            yield finding("gpu", evaluator.gpu, f"{target.device} ({target.name})" if evaluator.gpu else absent, "note")
+        else:
+            detail = (
+                f"timing on {target.name} needs {', '.join(lacking)}" if lacking else "its driver has what it needs"
+            )
+            yield finding("device", not lacking, detail, "note")
         try:
             yield from sandbox(evaluator)
         except HostError as error:
@@ -91,17 +101,16 @@ def sandbox(evaluator: Evaluator) -> Iterator[Finding]:
 
 
 def compiles(evaluator: Evaluator, name: str) -> Finding:
-    source = read_kernel(seeds.FOLDER / f"gemm/{name}.py")
+    """With each knob at its first choice, the smallest, which fits under any tool chain."""
+    source = re.sub(r"= .*# tune: ([^,]*),.*", r"= \1", read_kernel(seeds.FOLDER / f"gemm/{name}.py"))
     language = "TLX" if name == "tlx" else "Triton"
+    if reason := targets.shortfall(source, evaluator.target):
+        return finding(language, False, f"the GEMM seed is skipped: {reason}", "note")
     try:
         with Build(evaluator.nursery, evaluator.settings, evaluator.target, source) as build:
             build.compile(evaluator.spec)
     except (Rejected, InputError) as error:
-        expected = name == "tlx" and evaluator.target.name != "sm_90"
-        cause = str(error).partition("\n")[0]
-        return finding(
-            language, False, f"the Hopper GEMM seed does not compile: {cause}", "note" if expected else "fault"
-        )
+        return finding(language, False, "the GEMM seed does not compile: " + str(error).partition("\n")[0])
     return finding(language, True, f"compiles for {evaluator.target.name}")
 
 

@@ -12,6 +12,7 @@ from typing import Self, TypeVar
 from warpsmith import targets
 from warpsmith.errors import HostError, InputError
 from warpsmith.evaluators import racing
+from warpsmith.evaluators.attached import Attached, obstacles
 from warpsmith.evaluators.build import Build
 from warpsmith.evaluators.dossier import Dossier
 from warpsmith.evaluators.examiner import Examiner
@@ -76,9 +77,10 @@ class Evaluator:
         self.target = host.tools.equip(
             self.gpu.target if self.gpu else targets.find(self.settings.target or targets.DEFAULT)
         )
-        self.venue = Venue(
-            target=self.target.name, device=self.target.device if self.gpu else "", toolchain=host.toolchain
-        )
+        reachable = obstacles(self.target, self.settings) == []
+        self.attached = Attached(self.nursery, self.settings, self.problem) if reachable else None
+        device = self.target.device if self.gpu or self.attached else ""
+        self.venue = Venue(target=self.target.name, device=device, toolchain=host.toolchain)
 
     def load_problem(self, *, timed: bool = True) -> None:
         """If candidates will be `timed`, the baselines start to compile at once."""
@@ -208,6 +210,8 @@ class Evaluator:
         """One verdict, with every check that this host can make."""
 
         def work(dossier: Dossier) -> Result:
+            if self.attached:
+                return self.attached.check(dossier, self.spec, timed=timed)
             if not self.gpu:
                 self.check_on_cpu(dossier)
                 return dossier.result()

@@ -26,8 +26,8 @@ class Examiner:
 
     spec: Spec
 
-    def __init__(self, nursery: Nursery) -> None:
-        self.judge = nursery.spawn(Birth(service="judge:Judge"))
+    def __init__(self, nursery: Nursery, service: str = "judge:Judge") -> None:
+        self.judge = nursery.spawn(Birth(service=service))
         self.lock = threading.RLock()
 
     def ask(self, method: str, reply: Any = None, **arguments: object) -> Any:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from warpsmith import targets
 from warpsmith.errors import InputError, suggestion
-from warpsmith.problems.files import language, read_source
+from warpsmith.problems.files import language, read_kernel, read_source
 from warpsmith.records import Record
 
 FOLDER = Path(__file__).resolve().parent
@@ -49,6 +49,12 @@ def locate(name: str | Path) -> Path:
     if Path(name).is_dir():
         raise InputError(f"{name} is a folder with no seed.py; name the kernel file")
     raise InputError(f"no such file or bundled seed: {name}{suggestion(str(name), paths)}")
+
+
+def understudies(name: str | Path) -> dict[str, str]:
+    """For a bundled problem's name, the sources of its other seeds, for targets that cannot take its first one."""
+    others = [] if Path(name).is_file() else [seed for seed in bundled() if seed.name.startswith(f"{name}/")]
+    return {seed.name: read_kernel(seed.path) for seed in others}
 
 
 def locate_problem(name: str | Path | None, kernel: Path) -> Path:

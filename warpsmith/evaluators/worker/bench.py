@@ -33,7 +33,8 @@ class Loaded:
         facts = binary.metadata | {"target": GPUTarget(**binary.metadata["target"])}
         metadata = namedtuple("Metadata", facts)(**facts)
         signature = {name: as_tuples(kind) for name, kind in binary.signature.items()}
-        self.launcher = self.driver.launcher_cls(SimpleNamespace(signature=signature, constants={}), metadata)
+        source = SimpleNamespace(signature=signature, constants={}, fn=SimpleNamespace(arg_names=list(signature)))
+        self.launcher = self.driver.launcher_cls(source, metadata)
         self.packed = make_backend(facts["target"]).pack_metadata(metadata)
         self.module, self.function, *_ = self.driver.utils.load_binary(facts["name"], binary.code, facts["shared"], 0)
         self.stream = self.driver.get_current_stream(0)
