@@ -56,7 +56,7 @@ class Attached:
 
     @functools.cached_property
     def _examiner(self) -> Examiner:
-        (examiner := Examiner(self.nursery, "reporter:FullSizeJudge")).load(self.problem, "cpu")
+        (examiner := Examiner(self.nursery, "reporter:FullSizeJudge")).load(self.problem)
         return examiner
 
     def check(self, dossier: Dossier, spec: Spec, *, timed: bool, champion: Entry | None = None) -> Result:
