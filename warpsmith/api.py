@@ -50,7 +50,7 @@ def evolve(
     with Session(loaded, Settings.load(**settings), listener or Listener()) as session:
         from warpsmith.search.run import Run  # while the workers' torch loads
 
-        return Run(session).evolve(source)
+        return Run(session).evolve(source, understudies=seeds.understudies(seed))
 
 
 def check(

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from warpsmith.agents.base import Agent
 from warpsmith.agents.llm.meter import Meter
@@ -12,6 +12,7 @@ from warpsmith.agents.tuner import RandomSearch, Tuner
 from warpsmith.errors import HostError, SeedRejected
 from warpsmith.evaluators import profiler
 from warpsmith.records import Entry
+from warpsmith.search.casting import cast
 from warpsmith.search.loop import Budget, Search
 from warpsmith.search.progress import INTERRUPTED, Progress
 from warpsmith.search.session import Session
@@ -51,7 +52,7 @@ class Run:
             )
         return Budget(math.inf if candidates is None else candidates, self.session.began + 60 * (minutes or math.inf))
 
-    def evolve(self, source: str, *further_seeds: str) -> Progress:
+    def evolve(self, source: str, *further_seeds: str, understudies: Sequence[str] = ()) -> Progress:
         session = self.session
         with contextlib.ExitStack() as stack:
             authors = self._authors(stack)
@@ -59,6 +60,7 @@ class Run:
             self.budget = self._budget()
             for weakness in session.evaluator.prepare_for_search():
                 self.listener.warn(f"{weakness}; give it inputs that tell right from wrong")
+            source = cast(source, [*understudies, *further_seeds], session.evaluator.target, self.listener.warn)
             self.seed = self.latest = session.plant(source)
             if (result := self.seed.result).verdict.rejected:
                 raise SeedRejected(f"the seed is rejected as {result.verdict}: {result.reason}")

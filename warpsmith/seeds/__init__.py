@@ -51,10 +51,10 @@ def locate(name: str | Path) -> Path:
     raise InputError(f"no such file or bundled seed: {name}{suggestion(str(name), paths)}")
 
 
-def understudies(name: str | Path) -> dict[str, str]:
+def understudies(name: str | Path) -> list[str]:
     """For a bundled problem's name, the sources of its other seeds, for targets that cannot take its first one."""
     others = [] if Path(name).is_file() else [seed for seed in bundled() if seed.name.startswith(f"{name}/")]
-    return {seed.name: read_kernel(seed.path) for seed in others}
+    return [read_kernel(seed.path) for seed in others]
 
 
 def locate_problem(name: str | Path | None, kernel: Path) -> Path:
