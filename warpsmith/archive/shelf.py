@@ -137,6 +137,7 @@ class Shelf:
         sql = f"""SELECT contest FROM results JOIN contests ON contests.id = contest
             JOIN contests AS here ON here.id = ?
             WHERE candidate = ? AND (contests.digest, contests.target) = (here.digest, here.target)
+                AND (verdict != 'compile_error' OR contests.toolchain = here.toolchain)
             ORDER BY contest != here.id, verdict IN {ACCEPTED}, speedup IS NULL LIMIT 1"""
         for (contest,) in self.database.query(sql, self.contest, id):
             if entry := Shelf(self.database, contest, self.problem).entry(id):
@@ -191,7 +192,8 @@ class Shelf:
             JOIN contests here ON here.id = ?
             WHERE c.problem = ? AND NOT EXISTS (SELECT 1 FROM results WHERE candidate = c.id AND contest = here.id)
             GROUP BY c.id
-            HAVING NOT total(r.verdict NOT IN {ACCEPTED} AND k.target = here.target AND k.digest = here.digest)
+            HAVING NOT total(r.verdict NOT IN {ACCEPTED} AND k.target = here.target AND k.digest = here.digest
+                    AND (r.verdict != 'compile_error' OR k.toolchain = here.toolchain))
                 AND (count(r.verdict) = 0 OR total(r.verdict IN {ACCEPTED}) OR c.parent IS NULL)
             ORDER BY max(k.champion = c.id) DESC, best DESC, c.created""",
             *(self.contest, self.problem),
