@@ -53,8 +53,8 @@ def locate(name: str | Path) -> Path:
 
 def understudies(name: str | Path) -> list[str]:
     """For a bundled problem's name, the sources of its other seeds, for targets that cannot take its first one."""
-    others = [] if Path(name).is_file() else [seed for seed in bundled() if seed.name.startswith(f"{name}/")]
-    return [read_kernel(seed.path) for seed in others]
+    problem = next((path for path in FOLDER.glob("*/problem.py") if path.parent.name == str(name)), None)
+    return [read_kernel(path) for path in beside(problem)[1:]] if problem and not Path(name).is_file() else []
 
 
 def locate_problem(name: str | Path | None, kernel: Path) -> Path:

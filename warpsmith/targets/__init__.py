@@ -68,6 +68,8 @@ def _derived(name: str, table: dict[str, Any]) -> Target:
     fields = Target.model_fields.keys() - {"name", "backend", "extensions"}
     for field in changes.keys() - fields:
         raise InputError(f"{place}: unknown key `{field}`" + suggestion(field, fields, "`{}`"))
+    if type(changes.get("arch", base.arch)) is not type(base.arch):
+        raise InputError(f"{place}: `arch` must be like its base's, {base.arch!r}")
     try:
         return Target.model_validate(dict(base) | changes | {"name": name})
     except ValidationError as error:

@@ -39,7 +39,9 @@ class Host(Runner):
         self.program: Program | None = None
         self.tuning = False
         self.launches = 0
+        self.backend = targets.backend_named(target.backend if target else "cuda")
         if target:
+            self.backend.prepare(target)
             self.driver = standin.Driver(target)
             standin.install(self.driver)
         triton.compile = triton.compiler.compile = functools.partial(self._compile, triton.compiler.compile)
@@ -124,7 +126,7 @@ class Host(Runner):
                 code=kernel.kernel,
                 signature=kernel.src.signature,
                 metadata=kernel.metadata._asdict() | {"target": vars(kernel.metadata.target)},
-                instructions=targets.backend_named(kernel.metadata.target.backend).notable_instructions(kernel.asm),
+                instructions=self.backend.notable_instructions(kernel.asm),
             )
             for key, kernel in self.kernels.items()
         }

@@ -149,7 +149,6 @@ class Stream(Event):
 
 
 def install(driver: Driver) -> None:
-    driver.backend.prepare(driver.target)
     type(triton.runtime.driver).set_active(triton.runtime.driver, driver)
     triton.runtime.driver.set_active = lambda _: None  # a file for Hexagon names its driver when it is imported
     Stream.begin()
