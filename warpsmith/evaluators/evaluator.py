@@ -12,6 +12,7 @@ from typing import Self, TypeVar
 from warpsmith import targets
 from warpsmith.errors import HostError, InputError
 from warpsmith.evaluators import racing
+from warpsmith.evaluators.attached import Attached, obstacles
 from warpsmith.evaluators.build import Build
 from warpsmith.evaluators.dossier import Dossier
 from warpsmith.evaluators.examiner import Examiner
@@ -45,10 +46,8 @@ class Evaluator:
         gpu: str | None = None,
     ) -> None:
         """Evaluators that share a nursery share its import of torch. `gpu` is a UUID; the default is the first."""
-        if settings.target and not settings.target.startswith("sm_"):
-            targets.find(settings.target)
         self.problem, self.settings, self.warn = problem, settings, warn
-        self.nursery = Nursery(nursery)
+        self.nursery = Nursery(nursery, targets.python_for(settings))
         if gpu:
             self.nursery.environment["CUDA_VISIBLE_DEVICES"] = f"GPU-{gpu}"
         self.cores = settings.workers or len(os.sched_getaffinity(0))
@@ -73,12 +72,15 @@ class Evaluator:
     def find_device(self) -> None:
         """Waits for torch to load."""
         self.examiner = Examiner(self.nursery)
-        self.host = host = self.examiner.describe_host()
+        self.host = host = self.examiner.describe_host().serving(targets.named(self.settings))
         self.gpu = next((gpu for gpu in host.gpus[:1] if self.settings.target in (None, gpu.target.name)), None)
-        self.target = self.gpu.target if self.gpu else targets.find(self.settings.target or targets.DEFAULT)
-        self.venue = Venue(
-            target=self.target.name, device=self.target.device if self.gpu else "", toolchain=host.toolchain
+        self.target = host.tools.equip(
+            self.gpu.target if self.gpu else targets.find(self.settings.target or targets.DEFAULT)
         )
+        reachable = obstacles(self.target, self.settings) == []
+        self.attached = Attached(self.nursery, self.settings, self.problem) if reachable else None
+        device = self.target.device if self.gpu or self.attached else ""
+        self.venue = Venue(target=self.target.name, device=device, toolchain=host.toolchain)
 
     def load_problem(self, *, timed: bool = True) -> None:
         """If candidates will be `timed`, the baselines start to compile at once."""
@@ -208,6 +210,8 @@ class Evaluator:
         """One verdict, with every check that this host can make."""
 
         def work(dossier: Dossier) -> Result:
+            if self.attached:
+                return self.attached.check(dossier, self.spec, timed=timed)
             if not self.gpu:
                 self.check_on_cpu(dossier)
                 return dossier.result()

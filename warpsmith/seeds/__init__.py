@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+from warpsmith import targets
 from warpsmith.errors import InputError, suggestion
-from warpsmith.problems.files import language, read_source
+from warpsmith.problems.files import language, read_kernel, read_source
 from warpsmith.records import Record
 
 FOLDER = Path(__file__).resolve().parent
@@ -14,6 +15,8 @@ class Seed(Record):
     problem: str
     language: str
     path: Path
+    needs: list[str]
+    targets: list[str]  # that it claims to compile for
 
 
 def beside(problem: Path) -> list[Path]:
@@ -28,8 +31,9 @@ def bundled() -> list[Seed]:
     for problem in sorted(FOLDER.glob("*/problem.py")):
         for path in (kernels := beside(problem)):
             name = path.parent.name + ("" if path == kernels[0] else f"/{path.stem}")
-            kind = language(read_source(path))
-            found.append(Seed(name=name, problem=path.parent.name, language=kind, path=path))
+            source = read_source(path)
+            claims = {"needs": targets.needs(source), "targets": [target.name for target in targets.claimed(source)]}
+            found.append(Seed(name=name, problem=path.parent.name, language=language(source), path=path, **claims))
     return found
 
 
@@ -45,6 +49,12 @@ def locate(name: str | Path) -> Path:
     if Path(name).is_dir():
         raise InputError(f"{name} is a folder with no seed.py; name the kernel file")
     raise InputError(f"no such file or bundled seed: {name}{suggestion(str(name), paths)}")
+
+
+def understudies(name: str | Path) -> list[str]:
+    """For a bundled problem's name, the sources of its other seeds, for targets that cannot take its first one."""
+    problem = next((path for path in FOLDER.glob("*/problem.py") if path.parent.name == str(name)), None)
+    return [read_kernel(path) for path in beside(problem)[1:]] if problem and not Path(name).is_file() else []
 
 
 def locate_problem(name: str | Path | None, kernel: Path) -> Path:
