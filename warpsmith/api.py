@@ -4,11 +4,12 @@ The slow imports are made where they are needed, so that the quick functions sta
 """
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from warpsmith import exporter, seeds
-from warpsmith.archive import Archive, ContestRow, Row, merging
+from warpsmith.archive import Archive, ContestRow, Row, Winners, merging
 from warpsmith.archive.history import History, history
+from warpsmith.archive.shipped import reading
 from warpsmith.errors import InputError
 from warpsmith.importer.creating import new as new
 from warpsmith.problems.files import Problem, read_problem
@@ -90,15 +91,33 @@ def suite(
     return runner.run(Path(folder), sample, seed, retry=retry)
 
 
-def leaderboard(problem: str | None = None, *, top: int | None = None, **settings: Any) -> list[Row]:
-    """The candidates that are not rejected, by problem and device, best first."""
+@overload
+def leaderboard(problem: str | None = None, *, by_device: Literal[False] = False, **how: Any) -> list[Row]: ...
+@overload
+def leaderboard(problem: str | None = None, *, by_device: Literal[True], **how: Any) -> list[Winners]: ...
+def leaderboard(
+    problem: str | None = None,
+    *,
+    top: int | None = None,
+    by_device: bool = False,
+    shipped: bool | None = None,
+    **settings: Any,
+) -> list[Row] | list[Winners]:
+    """The candidates that are not rejected, by problem and device, best first.
+
+    If `by_device`, each problem's champion on each device instead.
+    """
+    if by_device and top:
+        raise InputError("--by-device shows champions only, so it takes no --top")
     chosen = Settings.load(**settings)
-    with Archive(chosen.archive) as archive:
+    with reading(chosen, shipped, problem) as archive:
+        if by_device:
+            return archive.by_device(problem, chosen.target)
         return archive.leaderboard(problem, chosen.target, top)
 
 
-def show(id: str, **settings: Any) -> History:
-    with Archive(Settings.load(**settings).archive) as archive:
+def show(id: str, *, shipped: bool | None = None, **settings: Any) -> History:
+    with reading(Settings.load(**settings), shipped, id) as archive:
         return history(archive, id)
 
 
@@ -111,12 +130,14 @@ def export(
         return exporter.export(archive, problem_or_id, Path(output), chosen.target, force=force, model_new=model_new)
 
 
-def report(output: PathLike, problem: str | None = None, force: bool = False, **settings: Any) -> Path:
+def report(
+    output: PathLike, problem: str | None = None, force: bool = False, *, shipped: bool | None = None, **settings: Any
+) -> Path:
     """Writes one HTML page that works offline, on all problems or on one."""
     from warpsmith.reporting import page
 
     chosen, path = Settings.load(**settings), Path(output)
-    with Archive(chosen.archive) as archive:
+    with reading(chosen, shipped, problem, path) as archive:
         exporter.write(archive, path, page.render(archive, problem, chosen.target), force=force)
     return path
 

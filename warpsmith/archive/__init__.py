@@ -8,14 +8,14 @@ from typing import Self
 from warpsmith import seeds
 from warpsmith.archive import ranking
 from warpsmith.archive.database import Database
-from warpsmith.archive.ranking import ContestRow, Row
+from warpsmith.archive.ranking import ContestRow, Row, Winners
 from warpsmith.archive.shelf import Shelf, read_candidate, read_exchanges
 from warpsmith.errors import InputError, suggestion
 from warpsmith.problems.files import Problem, read_problem
 from warpsmith.records import Candidate, Exchange, Venue
 from warpsmith.targets import Target, find
 
-__all__ = ["Archive", "ContestRow", "Row", "Shelf"]
+__all__ = ["Archive", "ContestRow", "Row", "Shelf", "Winners"]
 
 
 class Archive:
@@ -113,6 +113,10 @@ class Archive:
                         rows += ranking.measured(self.database, contest, top - 1 if top else -1)
                 rows += ranking.unmeasured(self.database, contests, top or -1)
         return rows
+
+    def by_device(self, problem: str | None = None, target: str | None = None) -> list[Winners]:
+        with self.database.transaction("DEFERRED"):
+            return ranking.by_device(self.database, self.contests(problem, target))
 
     def candidate(self, prefix: str) -> Candidate:
         found = self.database.query("SELECT id FROM candidates WHERE id BETWEEN ? AND ? LIMIT 2", prefix, f"{prefix}g")

@@ -14,10 +14,11 @@ from warpsmith.errors import InputError
 APPLICATION_ID = int.from_bytes(b"WARP")
 FORMAT = 1
 CHECKPOINT_SECONDS = 2.0
+SHIPPED = Path(__file__).resolve().with_name("shipped.db")
 
 
 def is_read_only(path: Path) -> bool:
-    return not (os.access(path, os.W_OK) and os.access(path.resolve().parent, os.W_OK))
+    return path.resolve() == SHIPPED or not (os.access(path, os.W_OK) and os.access(path.resolve().parent, os.W_OK))
 
 
 def address(path: Path) -> str:

@@ -10,6 +10,7 @@ from warpsmith.records import TUNERS, Candidate, Exchange, Record, Result, Venue
 class Appearance(Record):
     venue: Venue
     stale: bool  # the problem has changed since, so this holds no more
+    shipped: bool  # measured on the project's device, and not by the user
     champion: bool
     result: Result
     evidence: list[str]
@@ -52,6 +53,7 @@ def history(archive: Archive, prefix: str) -> History:
                 Appearance(
                     venue=Venue(target=contest.target, device=contest.device, toolchain=contest.toolchain),
                     stale=not contest.current,
+                    shipped=contest.shipped,
                     champion=contest.current and contest.champion == candidate.id,
                     result=result,
                     evidence=evidence.describe(result, shelf.setting()[1]) if result.resources else [],

@@ -3,9 +3,13 @@
 import math
 from typing import NamedTuple, TypedDict
 
+from pydantic_core import from_json
+
 from warpsmith.archive.database import Database
 from warpsmith.archive.shelf import ACCEPTED
 from warpsmith.records import Z95
+
+SHIPPED = "; shipped with Warpsmith"  # ends the tool chain of a shipped contest, which no run can then enter
 
 
 class Row(TypedDict):
@@ -22,6 +26,13 @@ class Row(TypedDict):
     speedup: float | None
     speedup_low: float | None
     speedup_high: float | None
+    own_share: float | None  # of its time, where it leaves the rest to a vendor library
+    shipped: bool  # measured on the project's device, and not by the user
+
+
+class Winners(TypedDict):
+    problem: str
+    devices: dict[str, Row | None]  # the champion on each device that any problem has one on
 
 
 class ContestRow(NamedTuple):
@@ -34,6 +45,17 @@ class ContestRow(NamedTuple):
     opened: float
     current: bool  # held under the problem as it is now
 
+    @property
+    def shipped(self) -> bool:
+        return self.toolchain.endswith(SHIPPED)
+
+
+def _own_share(database: Database, contest: ContestRow, id: str) -> float | None:
+    """SQLite's own JSON functions refuse the NaN that evidence may hold."""
+    [(evidence,)] = database.query("SELECT evidence FROM results WHERE candidate = ? AND contest = ?", id, contest.id)
+    share: float | None = from_json(evidence).get("own_share")
+    return share
+
 
 def measured(database: Database, contest: ContestRow, most: int) -> list[Row]:
     """The champion first. No other row claims more than the champion has proved, whatever it screened at."""
@@ -45,7 +67,7 @@ def measured(database: Database, contest: ContestRow, most: int) -> list[Row]:
         f"{select} AND candidate != ? ORDER BY speedup DESC LIMIT ?", contest.id, contest.champion, most
     )
     rows: list[Row] = []
-    rank, group_low = 0, math.inf
+    rank, group_low, shipped = 0, math.inf, contest.shipped
     for place, (id, agent, verdict, standing, time_us, speedup, error) in enumerate(found, 1):
         spread = math.exp(Z95 * error)
         shown = min(speedup, found[0][5])
@@ -66,9 +88,26 @@ def measured(database: Database, contest: ContestRow, most: int) -> list[Row]:
                 "speedup": shown,
                 "speedup_low": shown / spread,
                 "speedup_high": speedup * spread,
+                "own_share": _own_share(database, contest, id) if standing == "confirmed" else None,
+                "shipped": shipped,
             }
         )
     return rows
+
+
+def by_device(database: Database, contests: list[ContestRow]) -> list[Winners]:
+    """Where a device has been used with several tool chains, its latest run with a champion counts."""
+    champions = {
+        (contest.problem, contest.device + ", shipped" * contest.shipped): row
+        for contest in sorted(contests, key=lambda contest: contest.opened)
+        if contest.current and contest.champion
+        for row in measured(database, contest, 0)
+    }
+    devices = sorted({device for _, device in champions})
+    return [
+        {"problem": problem, "devices": {device: champions.get((problem, device)) for device in devices}}
+        for problem in dict.fromkeys(contest.problem for contest in contests)
+    ]
 
 
 def unmeasured(database: Database, contests: list[ContestRow], most: int) -> list[Row]:
@@ -99,6 +138,8 @@ def unmeasured(database: Database, contests: list[ContestRow], most: int) -> lis
             "speedup": None,
             "speedup_low": None,
             "speedup_high": None,
+            "own_share": None,
+            "shipped": False,
         }
         for id, agent, holds, correct in found
     ]

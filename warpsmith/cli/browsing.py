@@ -6,13 +6,13 @@ import click
 
 from warpsmith import api
 from warpsmith.archive.history import Appearance
+from warpsmith.archive.shipped import NOTICE
 from warpsmith.cli import options
 from warpsmith.cli.output import emit, say, table
 from warpsmith.reporting import tables
 from warpsmith.seeds import bundled
 
 SHOWN = 10
-FORMATS = {"csv": tables.as_csv, "markdown": tables.as_markdown}
 DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
@@ -24,25 +24,35 @@ DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
     metavar="N",
     help=f"rows for each device (default: {SHOWN}; all in JSON and CSV)",
 )
-@click.option("--format", "form", type=click.Choice(list(FORMATS)), help="print it for a spreadsheet or a document")
+@click.option("--by-device", is_flag=True, help="one row a problem, with its champion on each device")
+@click.option(
+    "--format", "form", type=click.Choice(["csv", "markdown"]), help="print it for a spreadsheet or a document"
+)
+@options.shipped
 @options.settings("archive", "target")
 @options.as_json
-def leaderboard(problem: str | None, top: int | None, form: str | None, as_json: bool, **settings: Any) -> None:
+def leaderboard(top: int | None, by_device: bool, form: str | None, as_json: bool, **how: Any) -> None:
     """Rank the candidates of each problem and device."""
     if form and as_json:
         raise click.UsageError("pass either --format or --json")
-    rows = api.leaderboard(problem, top=top or (None if as_json or form == "csv" else SHOWN), **settings)
+    layout: tables.Ranking | tables.Grid
+    if by_device:
+        layout = tables.Grid(api.leaderboard(by_device=True, top=top, **how))
+    else:
+        layout = tables.Ranking(api.leaderboard(top=top or (None if as_json or form == "csv" else SHOWN), **how))
     if as_json:
-        emit(rows)
+        emit(layout.rows)
     elif form:
-        say(FORMATS[form](rows).rstrip("\n"))
-    elif not rows:
+        say((tables.as_csv if form == "csv" else tables.as_markdown)(layout).rstrip("\n"))
+    elif not layout.rows:
         say(tables.EMPTY)
     else:
-        for group in tables.by_venue(rows):
-            say(tables.title(group[0]), colour="cyan")
-            table(tables.HEADS, tables.cells(group), right=tables.NUMERIC)
+        for part in layout.tables():
+            say(part.title, colour="cyan")
+            table(part.heads, part.cells, right=part.numeric)
             say()
+    if layout.shipped:
+        say(NOTICE, error=as_json or bool(form), colour="yellow")
 
 
 def print_appearance(appearance: Appearance) -> None:
@@ -51,6 +61,8 @@ def print_appearance(appearance: Appearance) -> None:
         "stale: the problem has changed" if appearance.stale else "champion" if appearance.champion else result.standing
     )
     say(f"\n{venue.device or 'No GPU'} ({venue.target}; {venue.toolchain}): {standing}", colour="cyan")
+    if appearance.shipped:
+        say(NOTICE, colour="yellow")
     say(f"{result.verdict}: {result.reason}")
     if result.twin:
         say(f"It has the binaries and launches of {result.twin}, whose result this is.")
@@ -64,6 +76,7 @@ def print_appearance(appearance: Appearance) -> None:
 @click.command()
 @click.argument("id")
 @click.option("--exchange", is_flag=True, help="also print the prompt and the reply behind it")
+@options.shipped
 @options.settings("archive")
 @options.as_json
 def show(id: str, exchange: bool, as_json: bool, **settings: Any) -> None:

@@ -12,6 +12,11 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 EVALUATION = ("target", "timeout", "memory_gib", "sandbox", "compile_mode")
 
 as_json = click.option("--json", "as_json", is_flag=True, help="print one JSON value")
+shipped = click.option(
+    "--shipped/--no-shipped",
+    default=None,
+    help="read the winners that ship with Warpsmith (default: only where you have no archive)",
+)
 problem = click.option(
     "--problem", metavar="FILE", help="a problem file or bundled name (default: problem.py beside the kernel)"
 )

@@ -13,6 +13,7 @@ from warpsmith.cli.output import emit, say
 @click.argument("problem", required=False)
 @click.option("-o", "--output", required=True, metavar="FILE", help="the page to write")
 @click.option("--force", is_flag=True, help="overwrite that file")
+@options.shipped
 @options.settings("archive", "target")
 @options.as_json
 def report(output: str, as_json: bool, **how: Any) -> None:

@@ -6,6 +6,7 @@ import jinja2
 
 from warpsmith import evidence
 from warpsmith.archive import Archive
+from warpsmith.archive.shipped import NOTICE
 from warpsmith.display import clip, visible
 from warpsmith.reporting import charts, contents, tables
 
@@ -23,7 +24,7 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(charts=charts, places=tables.places, roofline_share=evidence.roofline_share)
+_templates.globals.update(charts=charts, places=tables.places, SHIPPED=NOTICE, roofline_share=evidence.roofline_share)
 _templates.filters.update(
     clip=clip, number="{:,}".format, times="{:.3f}\N{MULTIPLICATION SIGN}".format, us="{:,.2f}".format,
     percent="{:.0%}".format,
@@ -32,4 +33,5 @@ _templates.filters.update(
 
 def render(archive: Archive, problem: str | None, target: str | None) -> str:
     topics = contents.gather(archive, problem, target)
-    return _templates.get_template("page.html").render(archive=archive.database.path.name, target=target, topics=topics)
+    grid, page = tables.Grid(archive.by_device(problem, target)), _templates.get_template("page.html")
+    return page.render(archive=archive.database.path.name, target=target, topics=topics, grid=grid)

@@ -1,0 +1,92 @@
+"""Distils archives into the one that ships with the package: the bundled problems' champions, with their ancestors.
+
+    python benchmarks/ship.py ARCHIVE... [-o FILE]
+
+An archive may be compressed with xz. The same archives always give the same bytes. Results of a problem that has
+changed since are left out, so naming the shipped archive itself brings it up to date.
+"""
+
+import argparse
+import contextlib
+import lzma
+import shutil
+import tempfile
+from pathlib import Path
+
+from warpsmith.archive import Archive, database, merging, ranking
+from warpsmith.errors import InputError
+
+PRUNING = """
+    DELETE FROM exchanges;
+    DELETE FROM elites WHERE (contest, candidate) NOT IN (SELECT * FROM kept);
+    DELETE FROM results WHERE (contest, candidate) NOT IN (SELECT * FROM kept) OR speedup IS NULL;
+    DELETE FROM contests WHERE id NOT IN (SELECT contest FROM kept);
+    DELETE FROM candidates WHERE id NOT IN (SELECT candidate FROM kept);
+    DELETE FROM problems WHERE name NOT IN (SELECT problem FROM contests);
+    UPDATE problems SET digest = (SELECT digest FROM contests WHERE problem = name)
+"""
+
+
+@contextlib.contextmanager
+def joined(paths):
+    """One temporary archive that holds them all."""
+    with tempfile.TemporaryDirectory() as folder, Archive(Path(folder, "joined.db"), create=True) as archive:
+        for path in paths:
+            if path.suffix == ".xz":
+                packed, path = path, Path(folder, "unpacked.db")
+                path.write_bytes(lzma.decompress(packed.read_bytes()))
+            Archive(path).database.close()  # refuses what is no archive
+            merging.merge(archive.database, path)
+        yield archive
+
+
+def labelled(contest):
+    return contest.toolchain + ("" if contest.shipped else ranking.SHIPPED)
+
+
+def distil(archive, output):
+    """Prunes `archive` on the way. Only timed results stay, as the reasons of others quote the machine's paths."""
+    query = archive.database.query
+    bundled = {name for (name,) in query("SELECT name FROM problems WHERE bundled")}
+    crowned = [one for one in archive.contests() if one.problem in bundled and one.current and one.champion]
+    crowned.sort(key=lambda contest: contest.opened)  # so that a new run replaces what was shipped before
+    won = [*{(one.problem, one.target, one.device, labelled(one)): one for one in crowned}.values()]
+    query("CREATE TEMP TABLE kept (contest, candidate)")
+    for contest in won:
+        query(
+            """INSERT INTO kept WITH RECURSIVE line (id) AS (VALUES (?) UNION
+                SELECT older.id FROM line JOIN candidates AS younger USING (id)
+                JOIN candidates AS older ON older.id IN (younger.parent, younger.other_parent))
+            SELECT ?, id FROM line""",
+            *(contest.champion, contest.id),
+        )
+    for statement in PRUNING.split(";"):
+        query(statement)
+    # The label keeps these contests apart wherever they are merged. Every run of the user's counts as later.
+    for order, contest in enumerate(won):
+        query("UPDATE contests SET toolchain = ?, opened = ? WHERE id = ?", labelled(contest), order, contest.id)
+    query("VACUUM INTO ?", str(made := archive.database.path.with_name("distilled.db")))
+    shutil.copyfile(made, output)
+    return won
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("archives", nargs="+", type=Path)
+    parser.add_argument("-o", "--output", type=Path, default=database.SHIPPED)
+    options = parser.parse_args()
+    try:
+        with joined(options.archives) as archive:
+            stale = {contest.problem for contest in archive.contests() if contest.champion and not contest.current}
+            won = distil(archive, options.output)
+    except (InputError, OSError) as error:
+        parser.error(str(error))
+    for contest in won:
+        print(f"{contest.problem} on {contest.device}: {contest.champion}")
+    for problem in sorted(stale - {contest.problem for contest in won}):
+        print(f"{problem} is left out, as it has changed since it was measured")
+    print(f"{options.output}: {options.output.stat().st_size >> 10} KiB")
+
+
+if __name__ == "__main__":
+    main()

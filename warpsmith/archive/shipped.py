@@ -1,0 +1,46 @@
+"""The winners that come with the package, and the choice between them and the user's archive."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from warpsmith.archive import Archive, database
+from warpsmith.errors import InputError
+from warpsmith.settings import Settings
+
+NOTICE = "These results ship with Warpsmith. They were measured on the project's device, not on yours."
+
+
+def _offers(archive: Archive, what: str) -> bool:
+    """Whether a problem has a champion here, or an id a candidate."""
+    if what in archive.problems():
+        return any(contest.current and contest.champion for contest in archive.contests(what))
+    with contextlib.suppress(InputError):
+        return bool(archive.candidate(what))
+    return False
+
+
+@contextlib.contextmanager
+def reading(
+    settings: Settings, shipped: bool | None, what: str | None, output: Path | None = None
+) -> Iterator[Archive]:
+    """The archive in which to look for `what`, a problem or an id.
+
+    Where `shipped` is None, the shipped one stands in for an archive that was never named and is not there.
+    """
+    own = settings.archive
+    if shipped is None:
+        shipped = "archive" not in settings.model_fields_set and not own.exists()
+    if output and output.exists() and own.exists() and output.samefile(own):
+        raise InputError(f"{output} is the archive")
+    with Archive(database.SHIPPED if shipped else own) as archive:
+        try:
+            yield archive
+        except InputError as error:
+            if shipped and not own.exists() and what and not _offers(archive, what):
+                raise InputError(f"there is no archive at {own}, and among the shipped winners {error}") from error
+            if not shipped and what and not _offers(archive, what):
+                with Archive(database.SHIPPED) as ours:
+                    if _offers(ours, what):
+                        raise InputError(f"{error}; --shipped reads the one that ships with Warpsmith") from error
+            raise
