@@ -66,7 +66,9 @@ def test_bad_input_gets_one_line_and_harms_nothing(run, home, file, text, cause)
         ("check softmax --memory-gib 1e30", "`memory_gib`"),
         ("leaderboard --top 99999999999999999999999", "range"),
         ("check", "Missing argument"),
-        ("leaderboard", "no archive"),
+        ("leaderboard --archive warpsmith.db", "no archive"),
+        ("leaderboard --no-shipped", "no archive"),
+        ("leaderboard --by-device --top 3", "no --top"),
     ],
 )
 def test_bad_usage(run, words, cause):
@@ -153,7 +155,7 @@ def test_a_killed_run_loses_nothing_and_leaves_nothing(home, how):
     (scratch := home / "scratch").mkdir()
 
     def ids():
-        done = command("leaderboard", "--json")
+        done = command("leaderboard", "--no-shipped", "--json")
         return set() if done.returncode else {row["id"] for row in json.loads(done.stdout)}
 
     words = [sys.executable, "-m", "warpsmith", "evolve", seed, "--minutes", "5"]

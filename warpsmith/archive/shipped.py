@@ -37,10 +37,11 @@ def reading(
         try:
             yield archive
         except InputError as error:
-            if shipped and not own.exists() and what and not _offers(archive, what):
-                raise InputError(f"there is no archive at {own}, and among the shipped winners {error}") from error
-            if not shipped and what and not _offers(archive, what):
+            if what and not _offers(archive, what):
+                if shipped:
+                    instead = "" if own.exists() else f", as there is no archive at {own}"
+                    raise InputError(f"{error} (the shipped archive was read{instead})") from error
                 with Archive(database.SHIPPED) as ours:
                     if _offers(ours, what):
-                        raise InputError(f"{error}; --shipped reads the one that ships with Warpsmith") from error
+                        raise InputError(f"{error} (--shipped finds one that ships with Warpsmith)") from error
             raise

@@ -68,6 +68,8 @@ def print_appearance(appearance: Appearance) -> None:
         say(f"It has the binaries and launches of {result.twin}, whose result this is.")
     if result.accuracy and not result.verdict.rejected:
         say(f"Worst error: {result.accuracy}")
+    if result.own_share is not None:
+        say(f"Its own kernels take {result.own_share:.0%} of its time, and library calls the rest.")
     gains = {"the edit": appearance.edit_gain, "tuning": appearance.tuning_gain}
     for line in [*appearance.evidence, *(f"Gain from {name}: {gain:.3f}x" for name, gain in gains.items() if gain)]:
         say(line)
