@@ -122,11 +122,17 @@ def show(id: str, *, shipped: bool | None = None, **settings: Any) -> History:
 
 
 def export(
-    problem_or_id: str, output: PathLike, *, force: bool = False, model_new: bool = False, **settings: Any
+    problem_or_id: str,
+    output: PathLike,
+    *,
+    force: bool = False,
+    model_new: bool = False,
+    shipped: bool | None = None,
+    **settings: Any,
 ) -> History:
     """Writes a problem's champion, or any candidate that is not rejected, as a standalone module."""
     chosen = Settings.load(**settings)
-    with Archive(chosen.archive) as archive:
+    with reading(chosen, shipped, problem_or_id, Path(output)) as archive:
         return exporter.export(archive, problem_or_id, Path(output), chosen.target, force=force, model_new=model_new)
 
 

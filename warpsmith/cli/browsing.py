@@ -103,6 +103,7 @@ def show(id: str, exchange: bool, as_json: bool, **settings: Any) -> None:
 @click.option("-o", "--output", required=True, metavar="FILE", help="the module to write")
 @click.option("--force", is_flag=True, help="overwrite that file")
 @click.option("--model-new", is_flag=True, help="also define KernelBench's ModelNew")
+@options.shipped
 @options.settings("archive", "target")
 @options.as_json
 def export(problem_or_id: str, output: str, as_json: bool, **how: Any) -> None:
@@ -113,6 +114,8 @@ def export(problem_or_id: str, output: str, as_json: bool, **how: Any) -> None:
         emit({"id": chosen.id, "problem": chosen.candidate.problem, "path": output, "measured": measured})
     else:
         say(f"Wrote {chosen.id} to {output}{'' if measured else ', unmeasured'}. Import it and call `run`.")
+    if measured and all(appearance.shipped for appearance in chosen.appearances if appearance.result.measurements):
+        say(NOTICE, error=as_json, colour="yellow")
 
 
 @click.command()
