@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from warpsmith import exporter, seeds
-from warpsmith.archive import Archive, ContestRow, Row, Winners, merging
+from warpsmith.archive import Archive, ContestRow, Row, Winners, database, merging
 from warpsmith.archive.history import History, history
 from warpsmith.archive.shipped import reading
 from warpsmith.errors import InputError
@@ -148,8 +148,11 @@ def report(
     return path
 
 
-def merge(other: PathLike, **settings: Any) -> dict[str, int]:
-    """Copies another archive's content into this one. Gives the number of new rows by kind."""
+def merge(other: PathLike | None = None, *, shipped: bool = False, **settings: Any) -> dict[str, int]:
+    """Copies the content of another archive, or of the shipped one, into this one. Counts the new rows by kind."""
+    if shipped == (other is not None):
+        raise InputError("name either another archive or --shipped")
+    other = database.SHIPPED if other is None else other
     Archive(Path(other)).database.close()  # before a new archive is made for nothing
     with Archive(Settings.load(**settings).archive, create=True) as archive:
         return merging.merge(archive.database, Path(other))

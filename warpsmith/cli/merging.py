@@ -10,10 +10,11 @@ from warpsmith.cli.output import emit, say
 
 
 @click.command()
-@click.argument("other")
+@click.argument("other", required=False)
+@click.option("--shipped", is_flag=True, help="instead of OTHER, the shipped winners, for `evolve` to start from")
 @options.settings("archive")
 @options.as_json
-def merge(other: str, as_json: bool, **settings: Any) -> None:
+def merge(other: str | None, as_json: bool, **settings: Any) -> None:
     """Copy all that the archive OTHER holds into this one."""
     added = api.merge(other, **settings)
     if as_json:
