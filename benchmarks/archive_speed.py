@@ -17,6 +17,7 @@ from warpsmith.archive import Archive
 from warpsmith.problems.files import read_problem
 from warpsmith.records import Candidate, Measurement, Ratio, Result, Venue, Verdict
 
+COMMANDS = ["--help", "seeds", "leaderboard", "leaderboard --by-device", "leaderboard --json"]
 chance, numbers, path = random.Random(0), itertools.count(), seeds.locate("gemm")
 source = path.read_text()
 
@@ -38,24 +39,33 @@ def median_ms(action, repeats):
         action()
         return time.perf_counter() - started
 
-    return f"{statistics.median(once() for _ in range(repeats)) * 1e3:.3g}"
+    return statistics.median(once() for _ in range(repeats)) * 1e3
 
 
-with tempfile.TemporaryDirectory() as folder, Archive(Path(folder, "warpsmith.db"), create=True) as archive:
-    venue = Venue(target="sm_90", device="made up", toolchain="")
-    shelf, stored = archive.open_shelf(read_problem(path.parent), venue, targets.find("sm_90")), 0
-    commands = ["--help", "seeds", "leaderboard", "leaderboard --json"]
-    print(
-        f"| Candidates | Store, ms | Choose a parent | {' | '.join(f'`{c}`' for c in commands)} |\n" + "|---" * 7 + "|"
-    )
-    for size in map(int, sys.argv[1:] or [1000, 100_000]):
-        for _ in range(size - stored):
-            store(shelf)
-        stored = size
-        cells = [median_ms(lambda: store(shelf), 200), median_ms(lambda: shelf.entry(shelf.parents(chance)[0]), 200)]
-        for words in commands:
+def measure(sizes):
+    """For each size, the milliseconds by operation."""
+    with tempfile.TemporaryDirectory() as folder, Archive(Path(folder, "warpsmith.db"), create=True) as archive:
+        venue = Venue(target="sm_90", device="made up", toolchain="")
+        shelf, stored = archive.open_shelf(read_problem(path.parent), venue, targets.find("sm_90")), 0
+
+        def run(words):
             line = [sys.executable, "-m", "warpsmith", *words.split()]
-            cells.append(
-                median_ms(lambda line=line: subprocess.run(line, cwd=folder, capture_output=True, check=True), 5)
-            )
-        print(f"| {size} | {' | '.join(cells)} |", flush=True)
+            return median_ms(lambda: subprocess.run(line, cwd=folder, capture_output=True, check=True), 5)
+
+        for size in sizes:
+            for _ in range(size - stored):
+                store(shelf)
+            stored = size
+            yield {
+                "Store one": median_ms(lambda: store(shelf), 200),
+                "Choose a parent": median_ms(lambda: shelf.entry(shelf.parents(chance)[0]), 200),
+                **{words: run(words) for words in COMMANDS},
+            }
+
+
+if __name__ == "__main__":
+    sizes = [*map(int, sys.argv[1:] or [1000, 100_000])]
+    for size, times in zip(sizes, measure(sizes), strict=True):
+        if size == sizes[0]:
+            print(f"| Candidates | {' | '.join(f'{name}, ms' for name in times)} |\n" + "|---" * (1 + len(times)) + "|")
+        print(f"| {size} | {' | '.join(f'{ms:.3g}' for ms in times.values())} |", flush=True)

@@ -1,0 +1,222 @@
+"""The lines of the comparison. Each side of one runs in a process of its own, and reports in lines of JSON."""
+
+import contextlib
+import importlib.util
+import json
+import os
+import queue
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import archive_speed
+
+from warpsmith import seeds
+from warpsmith.agents import knobs
+from warpsmith.archive import Archive
+
+SIZE = 4096
+ONE_GEMM = f'\nCASES, WEIGHTS = [{{"m": {SIZE}, "n": {SIZE}, "k": {SIZE}, "dtype": "float16"}}], None\n'
+TUTORIAL_CHECKS = 'CHECKS = [{"m": 256, "n": 256, "k": 256, "dtype": "float16"}]\n'  # it takes float16 alone
+CLUSTERS = "for num_ctas in [1, 2]"
+FRESH_PROCESSES, NEW_SOURCES = 3, 200
+REPORT = "report: "
+SIDE = f"""
+import importlib, json, sys
+module, name = sys.argv[1].split(".")
+for report in getattr(importlib.import_module("peers." + module), name)(**json.loads(sys.argv[2])):
+    print("\\n{REPORT}" + json.dumps(report), flush=True)
+"""
+
+
+@dataclass
+class Row:
+    line: str
+    ours: float | None = None
+    peer: float | None = None
+    unit: str = "s"
+    goal: str = ""
+    met: bool | None = None
+    details: dict = field(default_factory=dict)
+    error: str = ""
+
+    def cells(self):
+        figures = ["" if value is None else f"{value:.4g} {self.unit}" for value in (self.ours, self.peer)]
+        details = (f"{k} {v:.4g}" if isinstance(v, float) else f"{k} {v}" for k, v in self.details.items())
+        met = "failed" if self.error else {True: "yes", False: "no", None: ""}[self.met]
+        return [self.line, *figures, self.goal, met, " ".join((self.error or "; ".join(details)).split())]
+
+
+class Bench:
+    def __init__(self, folder, options):
+        self.folder, self.options = folder, options
+
+    def rows(self, name):
+        """A line that fails ends in a row that says why."""
+        try:
+            yield from LINES[name](self)
+        except Exception as error:
+            yield Row(name, error=f"{type(error).__name__}: {error}")
+
+    def write(self, name, text):
+        (path := self.folder / name).write_text(text)
+        return str(path)
+
+    def problem(self, more=""):
+        return self.write("problem.py", (seeds.FOLDER / "gemm/problem.py").read_text() + ONE_GEMM + more)
+
+    def side(self, function, cache=None, **arguments):
+        """The reports of a generator in this package, each as soon as it is made."""
+        cache = cache or tempfile.mkdtemp(dir=self.folder)
+        caches = ("XDG_CACHE_HOME", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "HELION_CACHE_DIR")
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("WARPSMITH_")}
+        environment |= {name: f"{cache}/{name.lower()}" for name in caches}
+        paths = [Path(__file__).parents[1], *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+        environment["PYTHONPATH"] = os.pathsep.join(str(Path(path).absolute()) for path in paths)
+        command, printed = [sys.executable, "-c", SIDE, function, json.dumps(arguments)], queue.SimpleQueue()
+        how = {"stdout": subprocess.PIPE, "text": True, "errors": "replace", "start_new_session": True}
+        process = subprocess.Popen(command, cwd=self.folder, env=environment, **how)
+
+        def listen():
+            with process.stdout:
+                for line in process.stdout:
+                    if line.startswith(REPORT):
+                        printed.put(json.loads(line.removeprefix(REPORT)))
+            printed.put(None)
+
+        threading.Thread(target=listen, daemon=True).start()
+        try:
+            while (report := printed.get(timeout=self.options.patience)) is not None:
+                yield report
+            if process.wait(self.options.patience):
+                raise RuntimeError(f"{function} ended with status {process.returncode}")
+        except queue.Empty:
+            raise TimeoutError(f"{function} was silent for {self.options.patience:g} s") from None
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+    def ask(self, function, **arguments):
+        """The one report of a side. It goes to standard error too, in case the other side fails."""
+        [report] = self.side(function, **arguments)
+        print(function, json.dumps(report), file=sys.stderr, flush=True)
+        return report
+
+    def champions(self):
+        """By problem, the file of its latest champion."""
+        with Archive(self.options.archive) as archive:
+            contests = sorted(archive.contests(), key=lambda contest: contest.opened)
+            ids = {contest.problem: contest.champion for contest in contests if contest.current and contest.champion}
+            return {name: self.write(f"champion_{id}.py", archive.candidate(id).source) for name, id in ids.items()}
+
+
+def pace(search):
+    """The seconds for each candidate that was checked and timed. Those lost on twins and rejections are included."""
+    if not search["timed"]:
+        raise RuntimeError(f"of {search['settled']} candidates none was timed")
+    return search["seconds"] / search["timed"], {name: search[name] for name in ("timed", "settled", "seed_at")}
+
+
+def tuning(bench):
+    problem = bench.problem()
+    how = {"seed": "gemm", "problem": problem, "window": bench.options.window}
+    search = bench.ask("ours.search", agents=["tuner"], **how)
+    ours, details = pace(search)
+    helion = bench.ask("rivals.helion_search", problem=problem)
+    peer = helion["seconds"] / helion["configs"]
+    details |= {"our_best_us": search["champions"][-1]["time_us"], "configs": helion["configs"]}
+    details |= {"helion_best_us": helion["best_us"]}
+    goal = "0.19 s, and half of the peer's"
+    yield Row("Tuning candidate, against Helion", ours, peer, "s", goal, ours <= min(0.19, peer / 2), details)
+
+
+def new_source(bench):
+    """Each source has a binary of its own, and takes the way of a model's edit: the simulator included."""
+    problem, seed = bench.problem(), seeds.locate("gemm").read_text()
+    variants = dict.fromkeys(knobs.assign(seed, {"GROUP_M": str(n)}) for n in range(2, NEW_SOURCES))
+    kernels = [bench.write(f"variant_{n}.py", source) for n, source in enumerate(variants) if source != seed]
+    how = {"seed": "gemm", "problem": problem, "window": bench.options.window}
+    ours, details = pace(bench.ask("ours.search", waiting=kernels, candidates=0, **how))
+    seconds, cache = [], str(bench.folder / "shared")  # what Triton builds once for all kernels is built once
+    for kernel in kernels[:FRESH_PROCESSES]:
+        began = time.monotonic()
+        bench.ask("rivals.evaluate", cache=cache, problem=problem, kernel=kernel)
+        seconds.append(time.monotonic() - began)
+    peer = statistics.median(seconds)
+    yield Row("New-source candidate, against a fresh process each", ours, peer, "s", "0.5 s", ours <= 0.5, details)
+
+
+def first_within(champions, race):
+    """The first champion whose paired time is within 1% of the best config that either side has found."""
+    best = min(race["relative"])
+    return next((one for one, own in zip(champions, race["relative"][1:], strict=False) if own <= 1.01 * best), None)
+
+
+def tutorial(bench):
+    """Both sides go without the configs that use clusters, at which `triton.autotune` stops under triton-utlx."""
+    shipped = Path(importlib.util.find_spec("tlx").origin).with_name("tutorials") / "hopper_gemm_ws.py"
+    if CLUSTERS not in (source := shipped.read_text()):
+        raise RuntimeError(f"the configs of {shipped.name} have changed")
+    kernel = bench.write(shipped.name, source.replace(CLUSTERS, "for num_ctas in [1]") + "\nrun = matmul\n")
+    problem = bench.problem(TUTORIAL_CHECKS)
+    how = {"seed": kernel, "problem": problem, "window": bench.options.window}
+    search = bench.ask("ours.search", agents=["tuner"], autotune=False, **how)
+    _, details = pace(search)
+    found = [f"{champion['id']}.py" for champion in search["champions"]]
+    gemm = bench.champions().get("gemm")
+    reports = bench.side("rivals.autotune", problem=problem, kernel=kernel, found=found, champion=gemm)
+    tuned = next(reports)
+    print("rivals.autotune", json.dumps(tuned), file=sys.stderr, flush=True)
+    reached = first_within(search["champions"], race := next(reports))
+    ours, peer = reached and reached["at"], tuned["at"]
+    details |= tuned | {"our_last_over_its_choice": race["relative"][-1]}
+    del details["at"]
+    line = "Within 1% of the best config of hopper_gemm_ws, against triton.autotune"
+    yield Row(line, ours, peer, "s", "a tenth of the peer's", bool(ours) and ours <= peer / 10, details)
+    for report in reports:
+        yield paired("gemm, against the autotuned hopper_gemm_ws", report)
+
+
+def paired(line, report):
+    if "error" in report:
+        return Row(line, error=report["error"])
+    ours, gain, low, high = (report.pop(name) for name in ("time_us", "gain", "low", "high"))
+    details = {"speed-up": f"{gain:.3f} [{low:.3f}, {high:.3f}]", **report}
+    return Row(line, ours, ours * gain, "us", "no slower", high >= 1, details)
+
+
+def against(peer, bench, **how):
+    wanted = bench.options.problems
+    champions = {name: path for name, path in bench.champions().items() if not wanted or name in wanted}
+    for report in bench.side("rivals.operators", peer=peer, champions=champions, **how):
+        yield paired(f"{report.pop('what')}, against {peer}", report)
+
+
+def liger(bench):
+    return against("Liger", bench)
+
+
+def helion(bench):
+    return against("Helion", bench, shapes=bench.options.shapes, generations=bench.options.generations)
+
+
+def archive(bench):
+    """Needs no GPU."""
+    small, large = archive_speed.measure([1000, 100_000])
+    for name, ms in large.items():
+        line = f"{name}, among 100,000 candidates"
+        if name in archive_speed.COMMANDS:
+            most = 1000 if "--json" in name else 500  # only that lists every candidate
+            yield Row(line, ms, None, "ms", f"{most} ms", ms < most)
+        else:
+            yield Row(line, ms, None, "ms", "twice that among 1,000", ms <= 2 * small[name], {"at_1000": small[name]})
+
+
+LINES = {line.__name__.replace("_", "-"): line for line in (tuning, new_source, tutorial, liger, helion, archive)}

@@ -1,0 +1,58 @@
+"""Warpsmith's side: `evolve` with every default check, and a clock on its results."""
+
+import sys
+from collections import Counter
+from pathlib import Path
+
+import warpsmith
+from peers import age
+from warpsmith import targets
+from warpsmith.archive import Archive
+from warpsmith.problems.files import read_problem
+from warpsmith.records import Candidate, Venue, digest
+from warpsmith.settings import Settings
+
+
+class Clock(warpsmith.Listener):
+    """Ends the run `window` seconds after the seed's result."""
+
+    def __init__(self, window):
+        self.window, self.seed_at, self.seconds, self.results, self.champions = window, None, 0.0, {}, {}
+
+    def warn(self, message):
+        print(message, file=sys.stderr)
+
+    def update(self, progress):
+        now, best, latest = age(), progress.best, progress.latest
+        self.seed_at = self.seed_at or now
+        if best and best.id not in self.champions:
+            Path(f"{best.id}.py").write_text(best.candidate.source)
+            self.champions[best.id] = {"id": best.id, "at": now, "time_us": best.result.time_us}
+        if latest.id != progress.seed.id:
+            self.results[latest.id] = latest.result
+        self.seconds = now - self.seed_at
+        if self.seconds > self.window:
+            raise KeyboardInterrupt
+
+
+def leave_waiting(problem, kernels):
+    """As `tell --defer` does."""
+    with Archive(Settings().archive, create=True) as archive:
+        venue = Venue(target=targets.DEFAULT, device="", toolchain="")
+        shelf = archive.open_shelf(read_problem(Path(problem)), venue, targets.find(venue.target))
+        for source in (Path(kernel).read_text() for kernel in kernels):
+            shelf.add(Candidate(problem=shelf.problem, source=source, agent="tell", family=digest(source)))
+
+
+def search(seed, problem, window, waiting=(), **settings):
+    if waiting:
+        leave_waiting(problem, waiting)
+    warpsmith.evolve(seed, problem, listener=(clock := Clock(window)), minutes=60, **settings)
+    yield {
+        "seed_at": clock.seed_at,
+        "seconds": clock.seconds,
+        "settled": len(clock.results),
+        "timed": sum(bool(result.measurements) and not result.twin for result in clock.results.values()),
+        "verdicts": Counter(result.verdict for result in clock.results.values()),
+        "champions": list(clock.champions.values()),
+    }
