@@ -34,6 +34,7 @@ class Settings(Record, allow_inf_nan=False):
     agents: list[Literal["tuner", "rewriter", "random"]] = setting(
         ["tuner", "rewriter"], "the agents that need no model"
     )
+    autotune: bool = setting(True, "run a seed's own `@triton.autotune` first; without, the tuner takes over at once")
 
     model: list[str] = setting([], "an LLM that edits kernels; may be given several times")
     base_url: str | None = setting(None, "the models' endpoint (default: OPENAI_BASE_URL, or else OpenAI's)")

@@ -7,6 +7,7 @@ import sys
 import pytest
 from endpoint import Endpoint, completion, failure
 from samples import KERNEL, command, edit, write_problem
+from zoo import AUTOTUNE, SILU
 
 import warpsmith
 from warpsmith.archive import Archive
@@ -184,3 +185,10 @@ def test_a_real_server(seed):
     assert run.new_candidates == 3
     assert 0 < run.tokens == sum(said.input_tokens + said.output_tokens for said in exchanges()) <= 9000
     assert all(said.reply and said.output_tokens <= 40 for said in exchanges())
+
+
+def test_a_seed_can_skip_its_autotuner(seed):
+    seed.write_text(SILU.replace(*AUTOTUNE))
+    run = warpsmith.evolve(seed, candidates=0, autotune=False)
+    assert "@pinned(num_warps=NUM_WARPS" in run.seed.candidate.source
+    assert (run.seed.result.verdict, run.seed.result.autotuned) == ("correct", {})

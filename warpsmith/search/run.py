@@ -59,7 +59,7 @@ class Run:
             self.budget = self._budget()
             for weakness in session.evaluator.prepare_for_search():
                 self.listener.warn(f"{weakness}; give it inputs that tell right from wrong")
-            self.seed = self.latest = session.plant(source)
+            self.seed = self.latest = session.plant(source if self.settings.autotune else session.pinned(source))
             if (result := self.seed.result).verdict.rejected:
                 raise SeedRejected(f"the seed is rejected as {result.verdict}: {result.reason}")
             for further in further_seeds:

@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Self
 
-from warpsmith.agents import knobs
+from warpsmith.agents import knobs, lifting
 from warpsmith.archive import Archive
 from warpsmith.errors import InputError
 from warpsmith.evaluators.contest import Contest
@@ -59,6 +59,11 @@ class Session:
 
     def seed(self, source: str) -> Candidate:
         return Candidate(problem=self.shelf.problem, source=source, agent="seed", family=knobs.family(source))
+
+    def pinned(self, source: str) -> str:
+        """A seed whose autotuners are held to their first config that fits. Finding that takes no GPU."""
+        configs = self.evaluator.attempt(source, lambda dossier: dossier.build.recording.autotuned, lambda _: {})
+        return lifting.tunable(source, configs) if configs else source
 
     def plant(self, source: str) -> Entry:
         """Evaluates a seed, unless it has passed here before. A rejection may have been the settings' doing."""
