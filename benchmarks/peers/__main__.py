@@ -7,6 +7,7 @@ The peers are not among Warpsmith's dependencies: pip install helion==1.0.0 lige
 
 import argparse
 import json
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -30,6 +31,7 @@ def main():
     options = parser.parse_args()
     for unknown in set(options.lines) - LINES.keys():
         parser.error(f"there is no line {unknown}")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that no side outlives this process
     results = []
     print("| Line | Ours | Peer | Goal | Met | Details |\n|---|---|---|---|---|---|", flush=True)
 

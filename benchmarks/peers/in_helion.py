@@ -47,7 +47,7 @@ def add_rmsnorm(x, residual, gain):
         total = x[rows, :] + residual[rows, :]
         summed[rows, :] = total
         values = total.to(torch.float32)
-        scale = torch.rsqrt((values * values).mean(-1, keepdim=True) + 1e-6)
+        scale = torch.rsqrt((values * values).mean(-1, keepdim=True) + 1e-5)
         out[rows, :] = values * scale * gain[None, :].to(torch.float32)
     return out, summed
 

@@ -2,7 +2,6 @@
 
 from liger_kernel.ops.cross_entropy import cross_entropy_forward
 from liger_kernel.ops.fused_add_rms_norm import LigerFusedAddRMSNormFunction
-from liger_kernel.ops.layer_norm import LigerLayerNormFunction
 from liger_kernel.ops.rms_norm import LigerRMSNormFunction
 from liger_kernel.ops.softmax import LigerSoftmaxFunction
 
@@ -12,11 +11,11 @@ def cross_entropy(logits, labels):
     return cross_entropy_forward(logits, labels, None, -100, 0.0, 0.0, "none", None, False)[0]
 
 
+# Its LayerNorm refuses rows as wide as those of `wide_layernorm`.
 OPERATORS = {
     "softmax": LigerSoftmaxFunction.apply,
     "rmsnorm": lambda x, gain: LigerRMSNormFunction.apply(x, gain, 1e-6),
     "cross_entropy": cross_entropy,
-    "add_rmsnorm": lambda x, residual, gain: LigerFusedAddRMSNormFunction.apply(x, residual, gain, 1e-6),
+    "add_rmsnorm": lambda x, residual, gain: LigerFusedAddRMSNormFunction.apply(x, residual, gain, 1e-5),
     "wide_softmax": LigerSoftmaxFunction.apply,
-    "wide_layernorm": lambda x, gain, bias: LigerLayerNormFunction.apply(x, gain, bias, 1e-5),
 }

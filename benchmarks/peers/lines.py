@@ -105,14 +105,16 @@ class Bench:
 
     def ask(self, function, **arguments):
         """The one report of a side. It goes to standard error too, in case the other side fails."""
-        [report] = self.side(function, **arguments)
+        with contextlib.closing(self.side(function, **arguments)) as reports:
+            report = next(reports)
         print(function, json.dumps(report), file=sys.stderr, flush=True)
         return report
 
     def champions(self):
-        """By problem, the file of its latest champion."""
+        """By problem, the file of its latest champion, if possible of one for the TLX that is installed."""
+        utlx = bool(importlib.util.find_spec("utlx_plugin"))
         with Archive(self.options.archive) as archive:
-            contests = sorted(archive.contests(), key=lambda contest: contest.opened)
+            contests = sorted(archive.contests(), key=lambda one: (("utlx" in one.toolchain) == utlx, one.opened))
             ids = {contest.problem: contest.champion for contest in contests if contest.current and contest.champion}
             return {name: self.write(f"champion_{id}.py", archive.candidate(id).source) for name, id in ids.items()}
 

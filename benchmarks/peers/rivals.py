@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import sys
 import traceback
 from pathlib import Path
 from unittest import mock
@@ -15,6 +16,7 @@ DEVICE = "cuda"
 TRIALS, WARMUPS, TIMINGS = 5, 3, 100  # as in KernelBench
 
 
+@functools.cache
 def load(path):
     from warpsmith.problems.definition import import_file
 
@@ -120,16 +122,19 @@ def operators(peer, champions, shapes=None, generations=None):
     """Each champion beside the peer's kernel, case by case."""
     from warpsmith import seeds
 
+    if peer == "Liger":
+        sys.modules.update(peft=None, transformers=None)  # it would spend many seconds on importing them
     library = importlib.import_module(f"peers.in_{peer.lower()}")
     for name, function in library.OPERATORS.items():
         if name not in champions:
+            print(f"{name} is left out: it has no champion, or was not asked for", file=sys.stderr)
             continue
-        problem, champion = load(seeds.FOLDER / name / "problem.py"), functools.cache(lambda n=name: load(champions[n]))
+        problem = load(seeds.FOLDER / name / "problem.py")
         for case in problem.CASES[:shapes]:
             what = {"what": " ".join([name, *(f"{key}={value}" for key, value in case.items())])}
             try:
                 inputs = inputs_of(problem, case)
-                ours = checked(champion().run, inputs, expected := problem.reference(*inputs))
+                ours = checked(load(champions[name]).run, inputs, expected := problem.reference(*inputs))
                 theirs = library.tuned(function, inputs, generations) if generations else function
                 yield what | duel(ours, launches_alone(theirs, inputs, expected), inputs)
             except Exception as error:

@@ -1,14 +1,19 @@
 import csv
 import io
+import json
 import os
+import re
 
 import pytest
 from click.testing import CliRunner
 from markdown_it import MarkdownIt
-from samples import KERNEL, NO_GPU, candidate, command, open_shelf, timed
+from samples import KERNEL, NO_GPU, PROBLEM, candidate, command, open_shelf, timed, write_problem
 
+import warpsmith
+from warpsmith import targets
 from warpsmith.cli import program
-from warpsmith.records import Result, Verdict
+from warpsmith.problems.files import read_problem
+from warpsmith.records import Result, Venue, Verdict
 
 
 def leaderboard(*words):
@@ -89,3 +94,46 @@ def test_tables_import_nothing_slow(home):
     ).stderr.split()
     assert "warpsmith.reporting.tables" in imported
     assert not {"matplotlib", "jinja2", "numpy"} & set(imported)
+
+
+def test_problems_against_devices(home):
+    crown(home, "seed")
+    for toolchain, speedup in (("triton 3.7", 8.0), ("triton 3.8", 4.0)):
+        venue = Venue(target="sm_90", device="=H200", toolchain=toolchain)
+        open_shelf(home, venue)[1].record(candidate(), timed(speedup), crowned=True)
+    (other := write_problem(home / "other").with_name("problem.py")).write_text(PROBLEM + "FIXED = []\n")
+    open_shelf(home)[0].open_shelf(read_problem(other), NO_GPU, targets.find("sm_90"))
+
+    assert leaderboard("--by-device").splitlines()[1:4] == [
+        "problem             =H200       NVIDIA H100",
+        "other                   -                 -",
+        "silu     25.00 us, 4.000x  50.00 us, 2.000x",
+    ]
+    assert "| `silu` | 25.00 us, 4.000x | 50.00 us, 2.000x |" in leaderboard("--by-device", "--format", "markdown")
+    assert list(csv.reader(io.StringIO(leaderboard("--by-device", "--format", "csv")))) == [
+        ["problem", "'=H200 time_us", "'=H200 speedup", "NVIDIA H100 time_us", "NVIDIA H100 speedup"],
+        ["other", "", "", "", ""],
+        ["silu", "25.0", "4.0", "50.0", "2.0"],
+    ]
+    rows = json.loads(leaderboard("--by-device", "--json"))
+    assert rows == warpsmith.leaderboard(by_device=True)
+    assert (rows[0]["devices"]["=H200"], rows[1]["devices"]["=H200"]["toolchain"]) == (None, "triton 3.8")
+    assert "25.00 µs</span> <b>4.000" in warpsmith.report("page.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(("share", "shown"), [(0.25, "25%"), (0.0, "0%")])
+def test_the_share_of_own_kernels_shows_only_where_there_is_one(home, share, shown):
+    def everywhere():
+        page = warpsmith.report("page.html", force=True).read_text(encoding="utf-8")
+        history = CliRunner().invoke(program, ["show", candidate().id]).output
+        return [leaderboard(), leaderboard("--by-device"), leaderboard("--format", "markdown"), history, page]
+
+    _, shelf = open_shelf(home)
+    shelf.record(candidate(KERNEL + "x = 1\n"), timed(1.0))
+    shelf.record(candidate(), result := timed(2.0, standing="confirmed"), crowned=True)
+    assert not any("own kernels" in text.lower() for text in everywhere())
+    shelf.record(candidate(), result.model_copy(update={"own_share": share}))
+    assert all("own kernels" in text.lower() and re.search(f"[ (>]{shown}", text) for text in everywhere())
+    assert [row["own_share"] for row in warpsmith.leaderboard()] == [share, None]
+    rows = csv.DictReader(io.StringIO(leaderboard("--format", "csv")))
+    assert [row["own_share"] for row in rows] == [str(share), ""]

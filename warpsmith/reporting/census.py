@@ -59,8 +59,8 @@ def _causes(failures: list[tuple[str, str | None, str]]) -> list[Cause]:
 
 
 def take(database: Database, contests: list[ContestRow], agents: dict[str, str]) -> Census:
-    """Of one problem and target. A candidate counts once, and stale results do not count."""
-    current = ", ".join(str(contest.id) for contest in contests if contest.current)
+    """Of one problem and target. A candidate counts once, and stale and shipped results do not count."""
+    current = ", ".join(str(contest.id) for contest in contests if contest.current and not contest.shipped)
     results = database.query(
         f"""SELECT candidate, verdict, iif(verdict IN {ACCEPTED}, NULL, evidence) FROM results
         WHERE contest IN ({current}) ORDER BY finished"""
