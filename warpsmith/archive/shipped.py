@@ -8,7 +8,7 @@ from warpsmith.archive import Archive, database
 from warpsmith.errors import InputError
 from warpsmith.settings import Settings
 
-NOTICE = "These results ship with Warpsmith. They were measured on the project's device, not on yours."
+NOTICE = "Shipped results were measured on the Warpsmith project's device, not on yours."
 
 
 def _offers(archive: Archive, what: str) -> bool:
