@@ -171,7 +171,7 @@ def tutorial(bench):
     how = {"seed": kernel, "problem": problem, "window": bench.options.window}
     search = bench.ask("ours.search", agents=["tuner"], autotune=False, **how)
     _, details = pace(search)
-    found = [f"{champion['id']}.py" for champion in search["champions"]]
+    found = [f"found_{champion['id']}.py" for champion in search["champions"]]
     gemm = bench.champions().get("gemm")
     reports = bench.side("rivals.autotune", problem=problem, kernel=kernel, found=found, champion=gemm)
     tuned = next(reports)

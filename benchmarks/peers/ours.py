@@ -26,7 +26,7 @@ class Clock(warpsmith.Listener):
         now, best, latest = age(), progress.best, progress.latest
         self.seed_at = self.seed_at or now
         if best and best.id not in self.champions:
-            Path(f"{best.id}.py").write_text(best.candidate.source)
+            Path(f"found_{best.id}.py").write_text(best.candidate.source)
             self.champions[best.id] = {"id": best.id, "at": now, "time_us": best.result.time_us}
         if latest.id != progress.seed.id:
             self.results[latest.id] = latest.result
