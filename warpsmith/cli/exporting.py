@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from warpsmith import api
+from warpsmith.archive.shipped import NOTICE
 from warpsmith.cli import options
 from warpsmith.cli.output import emit, say
 
@@ -15,6 +16,7 @@ from warpsmith.cli.output import emit, say
 @click.option("--force", is_flag=True, help="overwrite that file")
 @click.option("--model-new", is_flag=True, help="also define KernelBench's ModelNew")
 @click.option("--bare", is_flag=True, help="write one kernel alone, with no guards, fallback, operator or test")
+@options.shipped
 @options.settings("archive", "target")
 @options.as_json
 def export(problem_or_id: str, output: str, as_json: bool, **how: Any) -> None:
@@ -25,3 +27,5 @@ def export(problem_or_id: str, output: str, as_json: bool, **how: Any) -> None:
         emit({"id": chosen.id, "problem": chosen.candidate.problem, "path": output, "measured": measured})
     else:
         say(f"Wrote {chosen.id} to {output}{'' if measured else ', unmeasured'}. Import it and call `run`.")
+    if measured and all(appearance.shipped for appearance in chosen.appearances if appearance.result.measurements):
+        say(NOTICE, error=as_json, colour="yellow")

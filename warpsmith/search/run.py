@@ -61,7 +61,7 @@ class Run:
             for weakness in session.evaluator.prepare_for_search():
                 self.listener.warn(f"{weakness}; give it inputs that tell right from wrong")
             source = cast(source, [*understudies, *further_seeds], session.evaluator.target, self.listener.warn)
-            self.seed = self.latest = session.plant(source)
+            self.seed = self.latest = session.plant(source if self.settings.autotune else session.pinned(source))
             if (result := self.seed.result).verdict.rejected:
                 raise SeedRejected(f"the seed is rejected as {result.verdict}: {result.reason}")
             for further in further_seeds:
