@@ -27,6 +27,7 @@ class Settings(Record, allow_inf_nan=False):
     compile_mode: Literal["default", "max-autotune-no-cudagraphs"] = setting(
         "default", "the mode of the torch.compile baseline"
     )
+    ray: str | None = setting(None, "evaluate on the Ray cluster at HOST:PORT, ray://HOST:PORT or `auto`")
 
     candidates: NonNegativeInt | None = setting(None, "new candidates to try in this run")
     minutes: PositiveFloat | None = setting(None, "how long this run may take")
