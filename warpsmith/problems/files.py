@@ -99,10 +99,9 @@ def read_kernel(path: Path, entry: str = "run") -> str:
     return vet_kernel(read_source(path), str(path), entry)
 
 
-def read_problem(path: Path) -> Problem:
-    path = (path / "problem.py" if path.is_dir() else path).absolute()
-    source = read_source(path)
-    trees, waiting = {path: parse(source, str(path))}, [path]
+def modules(path: Path) -> dict[Path, ast.Module]:
+    """A file, and those beside it that it imports."""
+    trees, waiting = {path: parse(read_source(path), str(path))}, [path]
     while waiting:
         for module in imported_modules(trees[waiting.pop()]):
             stem = path.parent.joinpath(*module.split("."))
@@ -110,6 +109,12 @@ def read_problem(path: Path) -> Problem:
                 if helper not in trees and helper.is_file():
                     trees[helper] = parse(read_source(helper), str(helper))
                     waiting.append(helper)
+    return trees
+
+
+def read_problem(path: Path) -> Problem:
+    path = (path / "problem.py" if path.is_dir() else path).absolute()
+    source, trees = read_source(path), modules(path)
     path = path.resolve()
     name = path.parent.name if path.name == "problem.py" else path.stem
     return Problem(name=name, path=path, source=source, digest=digest(*map(structure, trees.values())))
