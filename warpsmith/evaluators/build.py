@@ -63,10 +63,17 @@ class Build:
         worker.call("prepare", None, source=self.source, target=target, gpu_seconds=gpu_seconds, **limits)
         worker.exposed = True
 
-    def compile(self, spec: Spec) -> None:
+    def compile(self, spec: Spec, compiled: Recording | None = None) -> None:
+        """What another machine has `compiled` is enough for a screening."""
         self.scratch = self.worker.call("scratch", Path)
         self._prepare(self.worker, self.target)
-        self.adopt(self.worker.call("trace", Recording, spec=spec), spec)
+        self.cached = not compiled
+        self.adopt(compiled or self.worker.call("trace", Recording, spec=spec), spec)
+
+    def fill_cache(self, spec: Spec) -> None:
+        """Spares its own Python from compiling while it holds the GPU."""
+        self.worker.call("trace", Recording, spec=spec)
+        self.cached = True
 
     def adopt(self, recording: Recording, spec: Spec) -> None:
         rules.enforce(recording, spec, spec.cases)

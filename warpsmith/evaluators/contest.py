@@ -12,6 +12,7 @@ from warpsmith.evaluators.dossier import Dossier
 from warpsmith.evaluators.evaluator import Evaluator
 from warpsmith.evaluators.hearing import Hearing
 from warpsmith.evaluators.messages import SCREENING, SECOND_LOOK, Rejected
+from warpsmith.evaluators.plan import Recording
 from warpsmith.evaluators.station import Station
 from warpsmith.records import Candidate, Entry, Measurement, Ratio, Result
 
@@ -63,7 +64,7 @@ class Contest:
         self._rebuilding = threading.Lock()
         self._weights = [case.weight for case in evaluator.spec.timed]
 
-    def enter(self, candidate: Candidate, *, familiar: bool = False) -> Result:
+    def enter(self, candidate: Candidate, *, familiar: bool = False, compiled: Recording | None = None) -> Result:
         """Evaluates and records a candidate. A familiar one differs from a correct one in its knobs alone."""
 
         def settle(result: Result) -> Result:
@@ -95,7 +96,7 @@ class Contest:
                     if outcome := self._challenge(candidate, hearing, champion):
                         return outcome
 
-        return self.evaluator.attempt(candidate.source, work, settle, hurried=familiar)
+        return self.evaluator.attempt(candidate.source, work, settle, hurried=familiar, compiled=compiled)
 
     def profile_champion(self) -> None:
         with self.evaluator.station() as station:

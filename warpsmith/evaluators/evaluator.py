@@ -16,6 +16,7 @@ from warpsmith.evaluators.dossier import Dossier
 from warpsmith.evaluators.examiner import Examiner
 from warpsmith.evaluators.hearing import Hearing
 from warpsmith.evaluators.messages import SIMULATED, Rejected, Spec
+from warpsmith.evaluators.plan import Recording
 from warpsmith.evaluators.processes import Nursery
 from warpsmith.evaluators.station import Station, holding
 from warpsmith.problems.files import language
@@ -60,6 +61,12 @@ class Evaluator:
         self.nursery.close()
         if self._station:
             self._station.close()
+
+    def sibling(self, gpu: str) -> "Evaluator":
+        """One for another GPU of this machine, which shares the cores and the import of torch."""
+        other = Evaluator(self.problem, self.settings, self.warn, self.nursery, gpu)
+        other._cpu_slots = self._cpu_slots
+        return other
 
     def start(self) -> None:
         self.find_device()
@@ -119,7 +126,13 @@ class Evaluator:
             return self._cpu_examiner
 
     def attempt(
-        self, source: str, work: Callable[[Dossier], T], rejected: Callable[[Result], T], *, hurried: bool = False
+        self,
+        source: str,
+        work: Callable[[Dossier], T],
+        rejected: Callable[[Result], T],
+        *,
+        hurried: bool = False,
+        compiled: Recording | None = None,
     ) -> T:
         """Compiles a candidate and hands it to `work`. A fault of the host is no verdict: it is retried.
 
@@ -134,8 +147,9 @@ class Evaluator:
                         began = time.monotonic()
                         if hurried and self._first_compile_seconds:
                             build.compile_seconds = max(LEAST_COMPILE_SECONDS, 10 * self._first_compile_seconds)
-                        build.compile(self.spec)
-                    self._first_compile_seconds = self._first_compile_seconds or time.monotonic() - began
+                        build.compile(self.spec, compiled)
+                    if not compiled:
+                        self._first_compile_seconds = self._first_compile_seconds or time.monotonic() - began
                     dossier.note(f"compiling for {self.target.name}")
                     return work(dossier)
                 except Rejected as error:
@@ -192,6 +206,9 @@ class Evaluator:
         assert self._station
         if dossier.walls is None:
             dossier.build.start_on_gpu(self._station.arena)
+        if not dossier.build.cached:
+            with self._cpu_slots:
+                dossier.build.fill_cache(self.spec)
         self.look_for_races(dossier)
         self._station.await_workers()
 
