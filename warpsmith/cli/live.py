@@ -5,8 +5,8 @@ import time
 from typing import TYPE_CHECKING, Self
 
 from warpsmith.cli.output import say, tame
-from warpsmith.records import Entry
-from warpsmith.search.progress import Listener, Progress
+from warpsmith.records import Entry, Venue
+from warpsmith.search.progress import Front, Listener, Progress
 
 if TYPE_CHECKING:
     from rich.status import Status
@@ -28,11 +28,17 @@ def tally(progress: Progress) -> str:
     return counts + (f"; {progress.tokens} tokens{cost}" if progress.tokens else "")
 
 
+def place(front: Front, progress: Progress) -> str:
+    """Its device, and its tool chain too where that alone tells it from another."""
+    names = [one.venue.device or one.venue.target for one in (front, *progress.fronts)]
+    return names[0] + (f" with {front.venue.toolchain}" if names.count(names[0]) > 2 else "")
+
+
 class Live(Listener):
     def __init__(self) -> None:
         self._status: Status | None = None
         self._printed = time.monotonic()
-        self._best: str | None = None
+        self._leaders: dict[Venue, str] = {}
         self._warned: set[str] = set()
 
     def __enter__(self) -> Self:
@@ -69,12 +75,17 @@ class Live(Listener):
 
     def update(self, progress: Progress) -> None:
         clock = f"[{progress.seconds:4.0f} s]"
-        if (best := progress.best) and best.id != self._best:
-            self._best = best.id
-            who = f"{best.id} by {best.candidate.agent}"
-            self._keep(f"{clock} leader {who}: {figures(best)}  {best.candidate.note[:100]}".rstrip())
+        leads = []
+        for front in progress.fronts:
+            if (best := front.best) and best.result.speedup:
+                where = f" on {place(front, progress)}" if progress.fronts[1:] else ""
+                leads.append(f"{best.result.speedup.value:.3f}x{where}")
+                if best.id != self._leaders.get(front.venue):
+                    self._leaders[front.venue] = best.id
+                    who = f"{best.id} by {best.candidate.agent}{where}"
+                    self._keep(f"{clock} leader {who}: {figures(best)}  {best.candidate.note[:100]}".rstrip())
         if self._status or time.monotonic() > self._printed + PLAIN_SECONDS:
             done = progress.share_done
             left = f"{progress.seconds * (1 - done) / done:.0f} s left; " if done else ""
-            lead = f"best {best.result.speedup.value:.3f}x" if best and best.result.speedup else "unmeasured"
+            lead = f"best {', '.join(leads)}" if leads else "unmeasured"
             self.step(f"{clock} {left}{lead}; {tally(progress)}")

@@ -8,10 +8,10 @@ import click
 
 from warpsmith import api, evidence
 from warpsmith.cli import options
-from warpsmith.cli.live import Live, figures, tally
+from warpsmith.cli.live import Live, figures, place, tally
 from warpsmith.cli.output import emit, say
 from warpsmith.records import Entry, Result
-from warpsmith.search.progress import INTERRUPTED, Progress
+from warpsmith.search.progress import INTERRUPTED, Front, Progress
 from warpsmith.settings import Settings
 
 
@@ -24,6 +24,10 @@ def brief(entry: Entry | None) -> dict[str, Any] | None:
     return {"id": entry.id, "agent": entry.candidate.agent, **facts(entry.result)} if entry else None
 
 
+def briefly(run: Progress | Front) -> dict[str, Any]:
+    return run.model_dump(exclude={"latest", "share_done"}) | {"seed": brief(run.seed), "best": brief(run.best)}
+
+
 def print_verdict(result: Result) -> None:
     say(f"{result.verdict}: {result.reason}", colour="red" if result.verdict.rejected else "green")
     if result.accuracy and not result.verdict.rejected:
@@ -32,6 +36,15 @@ def print_verdict(result: Result) -> None:
         say(f"{kernel.kernel} on {kernel.case}: {evidence.describe_needs(kernel)}")
     for case in result.measurements:
         say(f"{case.case}: {evidence.describe_case(case)}")
+
+
+def print_winner(seed: Entry, best: Entry, where: str) -> None:
+    say(f"seed  {seed.id}  {figures(seed)}")
+    say(f"best  {best.id}  {figures(best)}, on {where}", colour="green")
+    for case in best.result.measurements:
+        say(f"  {case.case}: {evidence.describe_case(case)}")
+    if best.id != seed.id and best.result.speedup and seed.result.speedup:
+        say(f"The best is {best.result.speedup.value / seed.result.speedup.value:.3f}x as fast as the seed.")
 
 
 def print_summary(run: Progress, seed: str, problem: str | None, entry: str) -> None:
@@ -43,10 +56,16 @@ def print_summary(run: Progress, seed: str, problem: str | None, entry: str) -> 
         f"{run.problem}: {run.new_candidates} new candidates in {run.seconds:.0f} s ({tally(run)}); {run.ended}.",
         bold=True,
     )
-    if not (run.best and run.seed and run.best.result.speedup):
+    if len(devices := [device for front in run.fronts for device in front.devices]) > 1:
+        say(
+            f"Evaluated on {len(devices)} devices: "
+            + ", ".join(f"{len(f.devices)} x {place(f, run)}" for f in run.fronts)
+        )
+    if not any(front.best for front in run.fronts):
+        targets = " or ".join(dict.fromkeys(front.venue.target for front in run.fronts))
         given = [*(["--problem", problem] if problem else []), *(["--entry", entry] if entry != "run" else [])]
         say(
-            f"All results are unmeasured, as there is no {run.venue.target} GPU here: "
+            f"All results are unmeasured, as there is no {targets} GPU here: "
             "candidates were compiled, and checked on the CPU."
         )
         say(
@@ -54,12 +73,9 @@ def print_summary(run: Progress, seed: str, problem: str | None, entry: str) -> 
             f"  {command('evolve', seed, *given)}"
         )
         return
-    say(f"seed  {run.seed.id}  {figures(run.seed)}")
-    say(f"best  {run.best.id}  {figures(run.best)}, on {run.venue.device}", colour="green")
-    for case in run.best.result.measurements:
-        say(f"  {case.case}: {evidence.describe_case(case)}")
-    if run.best.id != run.seed.id and run.seed.result.speedup:
-        say(f"The best is {run.best.result.speedup.value / run.seed.result.speedup.value:.3f}x as fast as the seed.")
+    for front in run.fronts:
+        if front.seed and front.best:
+            print_winner(front.seed, front.best, place(front, run))
     say(f"Next: {command('export', run.problem, '-o', f'{run.problem}_kernel.py')}")
 
 
@@ -74,7 +90,7 @@ def evolve(seed: str, problem: str | None, entry: str, as_json: bool, **settings
     with Live() as live:
         run = api.evolve(seed, problem, entry=entry, listener=live, **settings)
     if as_json:
-        emit(run.model_dump(exclude={"latest", "share_done"}) | {"seed": brief(run.seed), "best": brief(run.best)})
+        emit(briefly(run) | {"fronts": list(map(briefly, run.fronts))})
     else:
         print_summary(run, seed, problem, entry)
     return 128 + signal.SIGINT if run.ended == INTERRUPTED else 0

@@ -12,16 +12,16 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TypedDict
+from typing import Protocol, TypedDict
 
 from langgraph.graph import END, START, StateGraph
 
 from warpsmith.agents.base import Agent, Spent, offspring
 from warpsmith.agents.tuner import SHORT_TUNING
 from warpsmith.archive import Shelf
-from warpsmith.evaluators.contest import Contest
+from warpsmith.fleet.crews import Lost
 from warpsmith.graphs import run_privately
-from warpsmith.records import TUNERS, Candidate, Entry
+from warpsmith.records import TUNERS, Candidate, Entry, Result
 from warpsmith.search.bandit import Bandit
 
 TICK_SECONDS = 0.25
@@ -33,9 +33,13 @@ CHORE_SECONDS = 20.0
 class Budget:
     candidates: float
     deadline: float  # on the monotonic clock
-    made: int = 0
+    ids: set[str] = field(default_factory=set)  # of the new candidates, which count once however many venues try them
     reserved: int = 0
     lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def made(self) -> int:
+        return len(self.ids)
 
     @property
     def free(self) -> float:
@@ -78,20 +82,27 @@ class Attempt:
         with (budget := self.search.budget).lock:
             if not self.search.admit(candidate):
                 return None
-            self.reserved, budget.reserved, budget.made = self.reserved - 1, budget.reserved - 1, budget.made + 1
+            self.reserved, budget.reserved = self.reserved - 1, budget.reserved - 1
+            budget.ids.add(candidate.id)
         familiar = agent in TUNERS and not parent.result.verdict.rejected
         return self.search.evaluate(candidate, self.agent, familiar=familiar)
 
 
-class State(TypedDict):
-    ended: str
+class Entrance(Protocol):
+    """A contest, or the crew of a venue."""
+
+    def enter(self, candidate: Candidate, *, familiar: bool = False) -> Result: ...
 
 
 class Search:
+    """At one venue."""
+
+    loop: "Loop"
+
     def __init__(
         self,
         shelf: Shelf,
-        contest: Contest,
+        contest: Entrance,
         agents: Sequence[Agent],
         budget: Budget,
         lanes: int,
@@ -103,13 +114,12 @@ class Search:
         self.chore, self._chore_due = chore, time.monotonic() + CHORE_SECONDS
         self.bandit = Bandit(random.Random())
         self.backlog = deque(shelf.backlog())
+        self.running = Counter[str]()
+        self.champion = shelf.champion()
         self._admitted = {candidate.id for candidate in self.backlog}
-        self._news: queue.SimpleQueue[Attempt | tuple[str, Entry]] = queue.SimpleQueue()
-        self._running = Counter[str]()
         self._epoch = 0  # counts results
         self._idle_since: dict[str, int] = {}
         self._founders: dict[str, tuple[str, int]] = {}  # by family: its author, and its results so far
-        self._champion = shelf.champion()
 
     def admit(self, candidate: Candidate) -> bool:
         """One that was timed only elsewhere, or before the problem changed, counts as new here."""
@@ -121,8 +131,112 @@ class Search:
 
     def evaluate(self, candidate: Candidate, agent: str, *, familiar: bool = False) -> Entry:
         entry = Entry(candidate=candidate, result=self.contest.enter(candidate, familiar=familiar))
-        self._news.put((agent, entry))
+        self.loop.news.put(lambda: self._hear_result(agent, entry))
         return entry
+
+    def run(self) -> str:
+        """With no other venue beside it."""
+        loop = Loop(self.budget)
+        loop.add(self)
+        return loop.run()
+
+    def fill_lane(self) -> bool:
+        if self.running.total() >= self.lanes or time.monotonic() >= self.budget.deadline:
+            return False
+        if candidate := self._foreign_winner() or (self.backlog.popleft() if self.backlog else None):
+            self._start(BACKLOG, 0, lambda _: bool(self.evaluate(candidate, BACKLOG)))
+        elif agent := self._next_agent():
+            with self.budget.lock:
+                reserved = int(min(agent.candidates_per_attempt, self.budget.free))
+                self.budget.reserved += reserved
+            self._start(agent.name, reserved, agent.attempt)
+        else:
+            return False
+        return True
+
+    def do_chore(self) -> None:
+        if self.chore and self.running.total() and not self.running[CHORE] and time.monotonic() > self._chore_due:
+            self._chore_due = time.monotonic() + CHORE_SECONDS
+            self._start(CHORE, 0, lambda _, chore=self.chore: bool(chore()))  # type: ignore[misc]
+
+    def _foreign_winner(self) -> Candidate | None:
+        winners = (other.champion.candidate for other in self.loop.searches if other is not self and other.champion)
+        with self.budget.lock:
+            return next(filter(self.admit, winners), None)
+
+    def _next_agent(self) -> Agent | None:
+        able = [
+            name
+            for name, agent in self.agents.items()
+            if sum(search.running[name] for search in self.loop.searches) < agent.most_at_once
+            and self._idle_since.get(name) != self._epoch
+        ]
+        if not able or self.budget.free < 1:
+            return None
+        # Every agent keeps one lane, so that none is judged on old evidence alone.
+        return self.agents[next((name for name in able if not self.running[name]), None) or self.bandit.choose(able)]
+
+    def _start(self, agent: str, reserved: int, work: Callable[[Attempt], bool]) -> None:
+        attempt = Attempt(self, agent, reserved, self._epoch)
+
+        def lane() -> None:
+            try:
+                attempt.fruitful = work(attempt)
+            except Spent:
+                attempt.fruitful = False
+            except Lost:
+                pass
+            except BaseException as error:
+                attempt.error = error
+            self.loop.news.put(lambda: self._hear_end(attempt))
+
+        self.running[agent] += 1
+        threading.Thread(target=lane, daemon=True).start()
+
+    def _hear_result(self, agent: str, entry: Entry) -> None:
+        self._epoch += 1
+        self._credit(agent, entry)
+        self.on_news(entry)
+
+    def _hear_end(self, attempt: Attempt) -> None:
+        if attempt.error:
+            raise attempt.error
+        self.running[attempt.agent] -= 1
+        with self.budget.lock:
+            self.budget.reserved -= attempt.reserved
+        self.bandit.charge(attempt.agent, time.monotonic() - attempt.began, attempt.tokens)
+        if not attempt.fruitful:
+            self._idle_since[attempt.agent] = attempt.epoch
+
+    def _credit(self, agent: str, entry: Entry) -> None:
+        """What a new structure gains in its short tuning goes to the agent that made the structure."""
+        founder, results = self._founders.get(entry.candidate.family, (agent, 0))
+        self._founders[entry.candidate.family] = founder, results + 1
+        if entry.result.standing == "confirmed" and (champion := self.shelf.champion()):
+            before, after = self.champion.result.speedup if self.champion else None, champion.result.speedup
+            if champion.id == entry.id and before and after:
+                self.bandit.credit(founder if results <= SHORT_TUNING else agent, math.log(after.value / before.value))
+                self.champion = champion
+
+
+class State(TypedDict):
+    ended: str
+
+
+class Loop:
+    """Runs the searches of all venues on one budget."""
+
+    def __init__(self, budget: Budget, review: Callable[[], bool] = lambda: False) -> None:
+        """`review` comes before each round. It may add searches, and tells whether to wait for more."""
+        self.budget, self.review = budget, review
+        self.searches: list[Search] = []
+        self._queue: list[Search] = []
+        self.news = queue.SimpleQueue[Callable[[], None]]()
+
+    def add(self, search: Search) -> None:
+        search.loop = self
+        self.searches.append(search)
+        self._queue.insert(0, search)
 
     def run(self) -> str:
         """Gives the reason why it ended. Candidates still under way then wait in the archive for the next run."""
@@ -136,86 +250,26 @@ class Search:
         return ended
 
     def _dispatch(self, state: State) -> State:
-        while self._running.total() < self.lanes and time.monotonic() < self.budget.deadline:
-            if self.backlog:
-                self._take_up(self.backlog.popleft())
-            elif agent := self._next_agent():
-                with self.budget.lock:
-                    reserved = int(min(agent.candidates_per_attempt, self.budget.free))
-                    self.budget.reserved += reserved
-                self._start(agent.name, reserved, agent.attempt)
-            else:
-                break
-        if self._running.total():
-            if self.chore and not self._running[CHORE] and time.monotonic() > self._chore_due:
-                self._chore_due = time.monotonic() + CHORE_SECONDS
-                self._start(CHORE, 0, lambda _, chore=self.chore: bool(chore()))  # type: ignore[misc]
-            return {"ended": ""}
+        expecting = self.review()
+        # The venue that has waited longest goes first, so that all get their share of the budget and of the models.
+        while served := next(filter(Search.fill_lane, self._queue), None):
+            self._queue.remove(served)
+            self._queue.append(served)
+        for search in self.searches:
+            search.do_chore()
         if time.monotonic() >= self.budget.deadline:
             return {"ended": "the time is up"}
+        if expecting or any(search.running.total() for search in self.searches):
+            return {"ended": ""}
         return {"ended": "all candidates are tried" if self.budget.free < 1 else "the agents have nothing left to try"}
-
-    def _take_up(self, candidate: Candidate) -> None:
-        self._start(BACKLOG, 0, lambda _: bool(self.evaluate(candidate, BACKLOG)))
-
-    def _next_agent(self) -> Agent | None:
-        able = [
-            name
-            for name, agent in self.agents.items()
-            if self._running[name] < agent.most_at_once and self._idle_since.get(name) != self._epoch
-        ]
-        if not able or self.budget.free < 1:
-            return None
-        # Every agent keeps one lane, so that none is judged on old evidence alone.
-        return self.agents[next((name for name in able if not self._running[name]), None) or self.bandit.choose(able)]
-
-    def _start(self, agent: str, reserved: int, work: Callable[[Attempt], bool]) -> None:
-        attempt = Attempt(self, agent, reserved, self._epoch)
-
-        def lane() -> None:
-            try:
-                attempt.fruitful = work(attempt)
-            except Spent:
-                attempt.fruitful = False
-            except BaseException as error:
-                attempt.error = error
-            self._news.put(attempt)
-
-        self._running[agent] += 1
-        threading.Thread(target=lane, daemon=True).start()
 
     def _collect(self, state: State) -> State:
         try:
-            news = self._news.get(timeout=min(TICK_SECONDS, max(0.0, self.budget.deadline - time.monotonic())))
+            hear = self.news.get(timeout=min(TICK_SECONDS, max(0.0, self.budget.deadline - time.monotonic())))
         except queue.Empty:
-            self.on_news(None)
+            self.searches[0].on_news(None)
         else:
-            self._hear(news)
-        while not self._news.empty():
-            self._hear(self._news.get())
+            hear()
+        while not self.news.empty():
+            self.news.get()()
         return {"ended": "the time is up" if time.monotonic() >= self.budget.deadline else ""}
-
-    def _hear(self, news: Attempt | tuple[str, Entry]) -> None:
-        if not isinstance(news, Attempt):
-            self._epoch += 1
-            self._credit(*news)
-            self.on_news(news[1])
-            return
-        if news.error:
-            raise news.error
-        self._running[news.agent] -= 1
-        with self.budget.lock:
-            self.budget.reserved -= news.reserved
-        self.bandit.charge(news.agent, time.monotonic() - news.began, news.tokens)
-        if not news.fruitful:
-            self._idle_since[news.agent] = news.epoch
-
-    def _credit(self, agent: str, entry: Entry) -> None:
-        """What a new structure gains in its short tuning goes to the agent that made the structure."""
-        founder, results = self._founders.get(entry.candidate.family, (agent, 0))
-        self._founders[entry.candidate.family] = founder, results + 1
-        if entry.result.standing == "confirmed" and (champion := self.shelf.champion()):
-            before, after = self._champion.result.speedup if self._champion else None, champion.result.speedup
-            if champion.id == entry.id and before and after:
-                self.bandit.credit(founder if results <= SHORT_TUNING else agent, math.log(after.value / before.value))
-                self._champion = champion

@@ -7,7 +7,19 @@ from warpsmith.records import Entry, Record, Venue, Verdict
 INTERRUPTED = "it was interrupted"
 
 
+class Front(Record):
+    """How a run stands at one venue."""
+
+    venue: Venue
+    devices: list[str]  # all that have served it
+    verdicts: dict[Verdict, int]
+    seed: Entry | None
+    best: Entry | None
+
+
 class Progress(Record):
+    """Its `venue`, `seed` and `best` are those of the first of its `fronts`."""
+
     problem: str
     venue: Venue
     archive: Path
@@ -20,6 +32,7 @@ class Progress(Record):
     seed: Entry | None
     best: Entry | None  # the champion; None where nothing is timed
     latest: Entry | None
+    fronts: list[Front] = []
     ended: str = ""  # why, once it has
 
 

@@ -1,20 +1,25 @@
 """One run of `evolve`."""
 
 import contextlib
+import functools
 import math
 import time
+from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from warpsmith.agents.base import Agent
 from warpsmith.agents.llm.meter import Meter
 from warpsmith.agents.rewriters import Rewriter
 from warpsmith.agents.tuner import RandomSearch, Tuner
-from warpsmith.errors import HostError, SeedRejected
-from warpsmith.evaluators import profiler
-from warpsmith.records import Entry
-from warpsmith.search.loop import Budget, Search
-from warpsmith.search.progress import INTERRUPTED, Progress
-from warpsmith.search.session import Session
+from warpsmith.fleet.connection import connected
+from warpsmith.fleet.crews import Crew
+from warpsmith.fleet.luggage import Luggage
+from warpsmith.fleet.muster import Fleet
+from warpsmith.fleet.posts import local_posts
+from warpsmith.records import Entry, Venue, Verdict
+from warpsmith.search.loop import Budget, Loop, Search
+from warpsmith.search.progress import INTERRUPTED, Front, Progress
+from warpsmith.search.session import Session, passed
 
 # With no budget given, a run lasts so long on a GPU, and makes so many candidates without one.
 DEFAULT_MINUTES, DEFAULT_UNTIMED_CANDIDATES = 2.0, 12
@@ -25,9 +30,9 @@ class Run:
     def __init__(self, session: Session) -> None:
         self.session, self.settings, self.listener = session, session.settings, session.listener
         self.meter = Meter(self.settings)
-        self.seed: Entry | None = None
         self.latest: Entry | None = None
-        self._can_profile = profiler.available()
+        self._searches: dict[Crew, Search] = {}
+        self._verdicts = defaultdict[Crew, Counter[Verdict]](Counter)
 
     def _authors(self, stack: contextlib.ExitStack) -> list[Agent]:
         settings = self.settings
@@ -43,66 +48,96 @@ class Run:
             for w in writers
         ]
 
-    def _budget(self) -> Budget:
+    def _budget(self, venue: Venue) -> Budget:
         candidates, minutes = self.settings.candidates, self.settings.minutes
         if candidates is None and minutes is None:
-            candidates, minutes = (
-                (None, DEFAULT_MINUTES) if self.session.evaluator.gpu else (DEFAULT_UNTIMED_CANDIDATES, None)
-            )
+            candidates, minutes = (None, DEFAULT_MINUTES) if venue.device else (DEFAULT_UNTIMED_CANDIDATES, None)
         return Budget(math.inf if candidates is None else candidates, self.session.began + 60 * (minutes or math.inf))
 
+    def _muster(self, source: str, stack: contextlib.ExitStack) -> Fleet:
+        session, settings = self.session, self.settings
+        fleet = Fleet(
+            lambda facts: session.open_shelf(settings.archive, facts.venue, facts.target),
+            lambda crew: passed(crew.shelf, source) or self._try_seed(source, crew),
+            self.listener.warn,
+        )
+        if settings.ray:
+            luggage = Luggage.pack(session.problem.path, settings)
+            stack.enter_context(connected(settings.ray))
+            from warpsmith.fleet.cluster import remote_posts
+
+            self.listener.step("loading PyTorch and the problem on the cluster")
+            first, later = remote_posts(luggage, settings.workers, self.listener.warn), []
+        else:
+            first, later = (posts := local_posts(session.evaluator))[:1], posts[1:]
+        stack.enter_context(contextlib.closing(fleet)).start(first, later)
+        return fleet
+
+    def _try_seed(self, source: str, crew: Crew) -> Entry:
+        entry = self.session.try_seed(source, crew.shelf, crew.enter, crew.venue)
+        self._verdicts[crew][entry.result.verdict] += 1
+        return entry
+
     def evolve(self, source: str) -> Progress:
-        session = self.session
         with contextlib.ExitStack() as stack:
-            authors = self._authors(stack)
-            session.open()
-            self.budget = self._budget()
-            for weakness in session.evaluator.prepare_for_search():
-                self.listener.warn(f"{weakness}; give it inputs that tell right from wrong")
-            self.seed = self.latest = session.plant(source)
-            if (result := self.seed.result).verdict.rejected:
-                raise SeedRejected(f"the seed is rejected as {result.verdict}: {result.reason}")
-            self._report(None)
-            agents = authors + [AGENTS[name]() for name in dict.fromkeys(self.settings.agents)]
-            # Lanes beyond the cores keep the compilers at work while candidates wait for the GPU or a model.
-            lanes = session.evaluator.cores * 3 // 2 + sum(author.most_at_once for author in authors)
-            chore = self._profile if session.evaluator.gpu else None
+            self.authors = self._authors(stack)
+            self.fleet = self._muster(source, stack)
+            self.fleet.wait()
+            first = self.fleet.review()[0][0]
+            self.budget, self.latest = self._budget(first.venue), first.seed
+            self.loop = Loop(self.budget, self._review)
+            self._review()
             try:
-                ended = Search(session.shelf, session.contest, agents, self.budget, lanes, self._report, chore).run()
+                ended = self.loop.run()
             except KeyboardInterrupt:
                 ended = INTERRUPTED
             return self._progress(ended)
 
-    def _profile(self) -> None:
-        try:
-            if self._can_profile:
-                self.session.contest.profile_champion()
-        except HostError as error:
-            self._can_profile = False
-            self.listener.warn(f"Nsight Compute does not work here, so leaders have no stall reasons: {error}")
+    def _review(self) -> bool:
+        """Gives each venue a search, with lanes for the devices that it has now."""
+        crews, expecting = self.fleet.review()
+        for crew in crews:
+            if crew not in self._searches:
+                agents = self.authors + [AGENTS[name]() for name in dict.fromkeys(self.settings.agents)]
+                report = functools.partial(self._report, crew)
+                chore = crew.profile_champion if crew.venue.device else None
+                self._searches[crew] = Search(crew.shelf, crew, agents, self.budget, 0, report, chore)
+                self.loop.add(self._searches[crew])
+                report(None)
+            lanes = crew.lanes
+            self._searches[crew].lanes = lanes and lanes + sum(author.most_at_once for author in self.authors)
+        return expecting
 
-    def _report(self, entry: Entry | None) -> None:
+    def _report(self, crew: Crew, entry: Entry | None) -> None:
         if entry:
             self.latest = entry
-            self.session.verdicts[entry.result.verdict] += 1
+            self._verdicts[crew][entry.result.verdict] += 1
         self.listener.update(self._progress())
+
+    def _front(self, crew: Crew, *, final: bool) -> Front:
+        seed = crew.shelf.entry(crew.seed.id) if final and crew.seed else crew.seed
+        verdicts = dict(self._verdicts[crew])
+        return Front(venue=crew.venue, devices=crew.names, verdicts=verdicts, seed=seed, best=crew.shelf.champion())
 
     def _progress(self, ended: str = "") -> Progress:
         session, budget, now = self.session, self.budget, time.monotonic()
+        fronts = [self._front(crew, final=bool(ended)) for crew in self._searches]
+        verdicts = sum((Counter(front.verdicts) for front in fronts), Counter[Verdict]())
         by_time = (now - session.began) / (budget.deadline - session.began)
-        by_count = min(budget.made, session.verdicts.total()) / max(budget.candidates, 1)
+        by_count = min(budget.made, verdicts.total()) / max(budget.candidates, 1)
         return Progress(
-            problem=session.shelf.problem,
-            venue=session.evaluator.venue,
+            problem=self.loop.searches[0].shelf.problem,
+            venue=fronts[0].venue,
             archive=self.settings.archive,
             seconds=now - session.began,
             share_done=min(1.0, max(by_time, by_count)),
             new_candidates=budget.made,
-            verdicts=dict(session.verdicts),
+            verdicts=dict(verdicts),
             tokens=self.meter.tokens,
             cost=self.meter.cost,
-            seed=(self.seed and session.shelf.entry(self.seed.id)) if ended else self.seed,
-            best=session.shelf.champion(),
+            seed=fronts[0].seed,
+            best=fronts[0].best,
             latest=self.latest,
+            fronts=fronts,
             ended=ended,
         )
