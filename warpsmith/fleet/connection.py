@@ -16,7 +16,7 @@ from warpsmith.errors import HostError, InputError
 ADDRESS = re.compile(r"(ray://)?(?P<host>[\w.-]+|\[[\da-fA-F:]+\]):(?P<port>\d{1,5})")
 KNOCK_SECONDS, CONNECT_SECONDS = 5.0, 30.0
 # Ray's core would write to our standard output, and report a SIGTERM as a crash.
-QUIET = {"RAY_BACKEND_LOG_LEVEL": "fatal", "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1"}
+QUIET = {"RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1"}
 
 _lock = threading.Lock()
 _users: list[str] = []  # the address, once for each run
