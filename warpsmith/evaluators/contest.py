@@ -11,6 +11,7 @@ from warpsmith.evaluators.dossier import Dossier
 from warpsmith.evaluators.evaluator import Evaluator
 from warpsmith.evaluators.hearing import Hearing
 from warpsmith.evaluators.messages import SCREENING, SECOND_LOOK, Rejected
+from warpsmith.evaluators.plan import Recording
 from warpsmith.evaluators.shortlist import Shortlist
 from warpsmith.evaluators.station import Station
 from warpsmith.evaluators.turns import ALONE, BESIDE_OTHERS
@@ -72,7 +73,7 @@ class Contest:
         self._shortlist = Shortlist()
         self._weights = [case.weight for case in evaluator.spec.timed]
 
-    def enter(self, candidate: Candidate, *, familiar: bool = False) -> Result:
+    def enter(self, candidate: Candidate, *, familiar: bool = False, compiled: Recording | None = None) -> Result:
         """Evaluates and records a candidate. A familiar one differs from a correct one in its knobs alone."""
 
         def settle(result: Result) -> Result:
@@ -97,7 +98,7 @@ class Contest:
                 self._hearing(dossier, station, self._rebuilt()).check(raced_next=bool(self._reigning))
             return self._contend(candidate, dossier)
 
-        return self.evaluator.attempt(candidate.source, work, settle, hurried=familiar)
+        return self.evaluator.attempt(candidate.source, work, settle, hurried=familiar, compiled=compiled)
 
     def profile_champion(self) -> None:
         with self.evaluator.station() as station:
