@@ -87,7 +87,7 @@ class Surveyor(Judge):
         return result
 
     def survey(self, path: Path) -> Survey:
-        cases, results, updated = self.load(path, "cpu").cases, [], set[int]()
+        cases, results, updated = self.load(path, "cpu", None).cases, [], set[int]()
         problem, calls = self.oracle.problem, [self._arguments(case) for case in cases]
         for case in cases:
             with contextlib.suppress(InputError):  # it needs values
