@@ -1,6 +1,6 @@
-"""Runs `evolve`, and tells how long a candidate takes and where the GPU's holders spend their time.
+"""Runs a command, and tells where the GPU's holders spend their time.
 
-python benchmarks/search_profile.py EVOLVE_ARGUMENTS...
+python benchmarks/search_profile.py evolve SEED ...
 """
 
 import contextlib
@@ -12,6 +12,7 @@ from collections import Counter
 from warpsmith import cli
 from warpsmith.evaluators import evaluator
 from warpsmith.evaluators.processes import Worker
+from warpsmith.evaluators.turns import ALONE
 
 seconds, calls, holder = Counter(), Counter(), threading.local()
 call, holding = Worker.call, evaluator.holding
@@ -28,25 +29,25 @@ def counted(name):
 
 
 def counted_call(worker, method, *arguments, **options):
-    with counted(("GPU: " if getattr(holder, "holds", False) else "CPU: ") + method):
+    with counted(f"{getattr(holder, 'place', 'CPU')}: {method}"):
         return call(worker, method, *arguments, **options)
 
 
 @contextlib.contextmanager
-def counted_hold(gpu):
-    with holding(gpu), counted("GPU held"):
-        holder.holds = True
+def counted_hold(gpu, kind):
+    place = "GPU" if kind == ALONE else "Shared GPU"
+    with holding(gpu, kind), counted(f"{place} held"):
+        holder.place = place
         try:
             yield
         finally:
-            holder.holds = False
+            del holder.place
 
 
 Worker.call, evaluator.holding = counted_call, counted_hold
-sys.argv.insert(1, "evolve")
 try:
     cli.main()
 finally:
-    print("\n| Step | Calls | Seconds | ms each |\n|---|---|---|---|")
-    for name, total in seconds.most_common(14):
-        print(f"| {name} | {calls[name]} | {total:.1f} | {total / calls[name] * 1e3:.1f} |")
+    print("\n| Step | Calls | Seconds | ms each |\n|---|---|---|---|", file=sys.stderr)
+    for name, total in seconds.most_common(24):
+        print(f"| {name} | {calls[name]} | {total:.1f} | {total / calls[name] * 1e3:.1f} |", file=sys.stderr)
