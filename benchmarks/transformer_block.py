@@ -1,8 +1,9 @@
 """Times a transformer block in plain PyTorch, and the same block with exported operators.
 
-    python benchmarks/transformer_block.py ARCHIVE [--tokens N] [--only PROBLEM ...]
+    python benchmarks/transformer_block.py [ARCHIVE] [--tokens N] [--only PROBLEM ...]
 
-It exports `rmsnorm`, `attention` and `swiglu` from the archive; one that has no winner there stays with PyTorch.
+It exports `rmsnorm`, `add_rmsnorm`, `linear`, `gqa` and `swiglu` from the archive, by default the shipped one. One that
+has no winner there stays with PyTorch.
 The block has the sizes of Llama 3 8B, in bfloat16. Without a GPU it is tiny, and only the references run.
 """
 
@@ -26,9 +27,19 @@ import warpsmith
 GPU = torch.cuda.is_available()
 HIDDEN, HEADS, KV_HEADS, WIDTH = (4096, 32, 8, 14336) if GPU else (128, 2, 1, 256)
 ROUNDS, CALLS = 15, 5
+synchronize = torch.cuda.synchronize if GPU else torch.cpu.synchronize
+
+
+def add_rmsnorm(x, residual, gain):
+    summed = x + residual
+    return functional.rms_norm(summed, gain.shape, gain, eps=1e-5), summed
+
+
 PLAIN = {
     "rmsnorm": lambda x, gain: functional.rms_norm(x, gain.shape, gain, eps=1e-6),
-    "attention": lambda q, k, v: functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True),
+    "add_rmsnorm": add_rmsnorm,
+    "linear": functional.linear,
+    "gqa": lambda q, k, v: functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True),
     "swiglu": lambda x, gate, up: functional.silu(functional.linear(x, gate)) * functional.linear(x, up),
 }
 
@@ -49,15 +60,16 @@ class Block(torch.nn.Module):
         return torch.cat([first * self.cos - second * self.sin, second * self.cos + first * self.sin], -1)
 
     def forward(self, x, ops):
-        heads = self.qkv(ops["rmsnorm"](x, self.gain)).view(1, len(x), -1, self.head).transpose(1, 2)
-        q, k, v = heads.split([HEADS, KV_HEADS, KV_HEADS], 1)
-        x = x + self.out(ops["attention"](self.rotate(q), self.rotate(k), v).transpose(1, 2).reshape(x.shape))
-        return x + self.down(ops["swiglu"](ops["rmsnorm"](x, self.mlp_gain), self.gate.weight, self.up.weight))
+        heads = ops["linear"](ops["rmsnorm"](x, self.gain), self.qkv.weight)
+        q, k, v = heads.view(1, len(x), -1, self.head).transpose(1, 2).split([HEADS, KV_HEADS, KV_HEADS], 1)
+        attended = ops["gqa"](self.rotate(q), self.rotate(k), v).transpose(1, 2).reshape(x.shape)
+        normed, x = ops["add_rmsnorm"](ops["linear"](attended, self.out.weight), x, self.mlp_gain)
+        return x + ops["linear"](ops["swiglu"](normed, self.gate.weight, self.up.weight), self.down.weight)
 
 
 def export(archive, folder, problem):
     try:
-        warpsmith.export(problem, path := Path(folder, f"{problem}.py"), archive=archive)
+        warpsmith.export(problem, path := Path(folder, f"{problem}.py"), archive=archive, shipped=not archive)
     except warpsmith.InputError as error:
         print(f"{problem} stays with PyTorch: {error}")
         return None
@@ -73,16 +85,17 @@ def load(path):
 def operators(runs):
     """The attention kernels were verified on contiguous tensors, so the exported block pays for any copies."""
     ops = PLAIN | runs
-    if attend := runs.get("attention"):
-        ops["attention"] = lambda q, k, v: attend(q.contiguous(), k.contiguous(), v.contiguous(), True)
+    if attend := runs.get("gqa"):
+        ops["gqa"] = lambda q, k, v: attend(q.contiguous(), k.contiguous(), v.contiguous(), True)
     return ops
 
 
 def dispatch_us(module, arguments):
     """What `run` adds to a call, with a kernel that does nothing."""
+    result = module.run(*arguments)
 
     def idle(*_):
-        return arguments[0]
+        return result
 
     choice = module.OPERATOR.dispatcher.choose(arguments)
     kernel, choice.kernel = choice.kernel, idle
@@ -92,7 +105,10 @@ def dispatch_us(module, arguments):
 
 
 def graphed(call):
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+    synchronize()
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        call()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=stream):
         output = call()
 
     def replay():
@@ -104,12 +120,12 @@ def graphed(call):
 
 def wall_us(call):
     """A short burst after a rest, which keeps the GPU below its power limit."""
+    synchronize()
     time.sleep(0.02)
     began = time.perf_counter()
     for _ in range(CALLS):
         call()
-    if GPU:
-        torch.cuda.synchronize()
+    synchronize()
     return (time.perf_counter() - began) / CALLS * 1e6
 
 
@@ -121,7 +137,7 @@ def compare(mode, plain, exported, exact):
     low, middle, high = statistics.quantiles(times[plain] / times[exported] for times in rounds)
     speed = f"{before:.0f} | {after:.0f} | {middle:.3f}x ({low:.3f} to {high:.3f})"
     print(f"| {mode} | {speed} | {errors[0]:.2e} | {errors[1]:.2e} | {apart:.2e} |", flush=True)
-    assert errors[1] <= 1.5 * errors[0], "the exported block is less accurate than the plain one"
+    return errors[1] <= 1.5 * errors[0]
 
 
 @torch.no_grad()
@@ -130,33 +146,38 @@ def measure(modules, tokens):
     with torch.device("cuda" if GPU else "cpu"):
         block, x = Block(tokens).bfloat16(), torch.randn(tokens, HIDDEN).bfloat16()
     exact = copy.deepcopy(block).float()(x.float(), PLAIN)
-    seen = {}
+    seen = []
 
     def noting(name, *arguments):
-        seen[name] = arguments
+        seen.append((name, arguments))
         return modules[name].run(*arguments)
 
     block(x, operators({name: partial(noting, name) for name in modules}))
     print(f"{torch.cuda.get_device_name() if GPU else 'CPU'}, torch {torch.__version__}, {tokens} tokens")
-    for name, arguments in seen.items():
+    print("\n| Call | Served by | Dispatch adds, us | Reference, us | Exported, us |\n|---|---|---|---|---|")
+    for name, arguments in seen:
         module = modules[name]
-        print(f"{name}: {module.explain(*arguments)}; dispatch adds {dispatch_us(module, arguments):.2f} us")
+        calls = [partial(function, *arguments) for function in (module.OPERATOR.reference, module.run)]
+        times = " | ".join(f"{statistics.median(wall_us(call) for _ in range(5)):.0f}" for call in calls)
+        print(f"| `{name}` | {module.explain(*arguments)} | {dispatch_us(module, arguments):.2f} | {times} |")
 
     both = [PLAIN, operators({name: module.run for name, module in modules.items()})]
     eager = [partial(block, x, ops) for ops in both]
     print("\n| Mode | PyTorch, us | Exported, us | Speed-up (quartiles) | PyTorch's error | Exported error | Apart |")
     print("|---|---|---|---|---|---|---|")
-    compare("Eager", *eager, exact)
+    accurate = [compare("Eager", *eager, exact)]
     if GPU:
-        compare("CUDA graph", *map(graphed, eager), exact)
+        accurate.append(compare("CUDA graph", *map(graphed, eager), exact))
     compiled = torch.compile(block, fullgraph=True, dynamic=False)
-    compare("`torch.compile`", *(partial(compiled, x, ops) for ops in both), exact)
+    accurate.append(compare("`torch.compile`", *(partial(compiled, x, ops) for ops in both), exact))
     print("\nErrors are norms, relative to that of the plain block's output in float32.")
+    if not all(accurate):
+        raise SystemExit("the exported block is less accurate than the plain one")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("archive", type=Path)
+    parser.add_argument("archive", type=Path, nargs="?")
     parser.add_argument("--tokens", type=int, default=4096 if GPU else 16)
     parser.add_argument("--only", nargs="+", choices=list(PLAIN), default=list(PLAIN))
     options = parser.parse_args()

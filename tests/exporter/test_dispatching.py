@@ -1,5 +1,7 @@
 """The run-time support on the CPU, where plain functions stand in for kernels."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 import triton
@@ -172,6 +174,38 @@ def test_a_trial_that_proves_nothing_is_made_again():
     assert kernel.count == 0
     with pytest.warns(UserWarning, match="differs"):
         assert dispatcher.choose([torch.arange(5)]).kernel is None
+
+
+def test_no_trial_is_made_and_no_workspace_is_begun_within_a_graph(monkeypatch):
+    gpu, workspaces = SimpleNamespace(stream=1, capturing=False), {}
+
+    def kernel(*arguments):
+        workspaces.setdefault(gpu.stream, "unfilled" if gpu.capturing else "zeros")
+        return scale(*arguments)
+
+    def keeps_memory(call, _):
+        before = len(workspaces)
+        call()
+        return len(workspaces) > before
+
+    def captured(arguments):
+        gpu.capturing = True
+        why = run.explain(*arguments)
+        torch.testing.assert_close(run(*arguments), scale(*arguments))
+        gpu.capturing = False
+        return why
+
+    monkeypatch.setattr(dispatching, "keeps_memory", keeps_memory)
+    monkeypatch.setattr(dispatching, "stream_of", lambda _: gpu.stream)
+    monkeypatch.setattr(dispatching, "is_capturing", lambda _: gpu.capturing)
+    run, calls = operator(kernel, audited=True), [inputs(64, 32), inputs(33, 40)]
+    for gpu.stream in (1, 2):
+        for arguments in calls:
+            with pytest.warns(UserWarning, match="before the CUDA graph"):
+                assert captured(arguments).startswith("the reference")
+            run(*arguments)
+            assert captured(arguments).startswith("the kernel")
+    assert workspaces == {1: "zeros", 2: "zeros"}
 
 
 def test_the_cache_is_bounded(monkeypatch):

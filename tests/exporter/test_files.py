@@ -228,13 +228,25 @@ def test_its_own_test_finds_a_kernel_that_has_gone_wrong(home, monkeypatch, caps
         module.SELF_TEST.main()
 
 
+WITH_WORKSPACE = """
+import functools
+plain = run
+@functools.cache
+def workspace(stream, n):
+    return torch.ones(n, device="cuda")
+def run(x):
+    return plain(x) * workspace(torch.cuda.current_stream().cuda_stream, len(x)) if len(x) == 6001 else plain(x)
+"""
+
+
 @pytest.fixture
 def on_gpu(home, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
     define(home, THREE_CASES)
     gpu = torch.cuda.get_device_properties(0)
     here = Venue(target=f"sm_{gpu.major}{gpu.minor}", device=gpu.name, toolchain=f"triton {triton.__version__}")
-    open_shelf(home, here)[1].record(candidate(), timed(2, 2, 2, standing="confirmed"), crowned=True)
+    result = timed(2, 2, 2, standing="confirmed")
+    open_shelf(home, here)[1].record(candidate(KERNEL + WITH_WORKSPACE), result, crowned=True)
     warpsmith.export("silu", "out.py")
     return load("out.py")
 
@@ -242,23 +254,23 @@ def on_gpu(home, monkeypatch):
 @pytest.mark.gpu
 def test_fallbacks_and_graphs_on_the_gpu(on_gpu):
     silu = torch.nn.functional.silu
-    audited, known, new = (torch.randn(n, device="cuda") for n in (1 << 16, 5001, 5003))
+    calls = audited, known, keeping, new = [torch.randn(n, device="cuda") for n in (1 << 16, 5001, 6001, 5003)]
     for x in (known.half(), known[1:], known[::2], known[None], known.cpu()):
         torch.testing.assert_close(on_gpu.run(x), silu(x))
         assert on_gpu.explain(x).startswith("the reference")
-    assert on_gpu.explain(known).startswith("the kernel")
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        outputs = [on_gpu.run(x) for x in (audited, known, new)]
-        assert [on_gpu.explain(x).startswith("the kernel") for x in (audited, known, new)] == [True, True, False]
-    expected = [silu(x.normal_()) for x in (audited, known, new)]
+    for x in (audited, known, keeping):
+        assert on_gpu.explain(x).startswith("the kernel")
+    with pytest.warns(UserWarning, match="before the CUDA graph"), torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        outputs, served = [on_gpu.run(x) for x in calls], [on_gpu.explain(x) for x in calls]
+    assert [why.startswith("the kernel") for why in served] == [True, True, False, False], served
+    expected = [silu(x.normal_()) for x in calls]
     graph.replay()
     torch.testing.assert_close(outputs, expected)
     assert on_gpu.explain(new).startswith("the kernel")
 
     rows = on_gpu.SELF_TEST.all_cases()
-    assert [(row["kernel"], row["fault"], row["header_us"]) for row in rows] == [(True, None, None)] + [
-        (True, None, 50)
-    ] * 3
+    assert [(row["kernel"], row["fault"]) for row in rows] == [(True, None)] * 4
+    assert [row["header_us"] for row in rows] == [None, 50, 50, 50]
     assert all(row["time_us"] and row["eager_us"] for row in rows[1:])
 
 
@@ -266,10 +278,10 @@ def test_fallbacks_and_graphs_on_the_gpu(on_gpu):
 def test_inductor_with_graphs_and_gradients(on_gpu):
     function = torch.compile(lambda x: on_gpu.run(x + 1) * 2, fullgraph=True, mode="reduce-overhead")
     for _ in range(3):  # a warm-up, the capture, a replay
-        x = torch.randn(5001, device="cuda", requires_grad=True)
+        x = torch.randn(6001, device="cuda", requires_grad=True)
         ours, theirs = function(x), torch.nn.functional.silu(x + 1) * 2
         torch.testing.assert_close(ours, theirs)
         torch.testing.assert_close(*(torch.autograd.grad(result.sum(), x) for result in (ours, theirs)))
         del ours
-    assert on_gpu.OPERATOR.dispatcher.choices.cache_info().currsize
+    assert on_gpu.OPERATOR.dispatcher.keepers
     assert on_gpu.explain(x.detach()).startswith("the kernel")

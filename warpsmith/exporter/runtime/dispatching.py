@@ -1,6 +1,5 @@
 """Chooses, once for each signature, between a kernel and the reference."""
 
-import contextlib
 import functools
 import warnings
 from collections.abc import Sequence
@@ -10,9 +9,11 @@ import torch
 import triton
 
 from warpsmith.exporter.runtime.comparing import Function, Inconclusive, Problem, tensors_in
+from warpsmith.exporter.runtime.devices import identify, is_capturing, keeps_memory, on_device, stream_of
 from warpsmith.exporter.runtime.signatures import Coverage, Signature, placeless, reach, signature_of, tensors_of
 
 MOST_SIGNATURES = 1024
+CPU = torch.device("cpu")
 
 
 class Case(NamedTuple):
@@ -37,29 +38,12 @@ class Device(NamedTuple):
 class Choice:
     """Without a kernel, the reference serves. A kernel is `settled` once it has passed its trial."""
 
-    def __init__(self, why: str, kernel: Function | None = None, *, audited: bool = False) -> None:
-        self.why, self.kernel, self.audited = why, kernel, audited
+    def __init__(
+        self, why: str, kernel: Function | None = None, device: torch.device = CPU, *, audited: bool = False
+    ) -> None:
+        self.why, self.kernel, self.device, self.audited = why, kernel, device, audited
         self.settled, self.failed, self.calls = kernel is None, False, 0
-
-
-def identify(device: torch.device) -> tuple[str, str]:
-    """Its architecture and its name."""
-    if device.type != "cuda":
-        return device.type, device.type
-    gpu = torch.cuda.get_device_properties(device)
-    return gpu.gcnArchName.partition(":")[0] if torch.version.hip else f"sm_{gpu.major}{gpu.minor}", gpu.name
-
-
-def on_device(kernel: Function, device: torch.device) -> Function:
-    """Triton launches on the current GPU, wherever the tensors are."""
-
-    def launch(*arguments: Any) -> Any:
-        if torch.cuda.current_device() == device.index:
-            return kernel(*arguments)
-        with torch.cuda.device(device):
-            return kernel(*arguments)
-
-    return launch if device.type == "cuda" and torch.cuda.device_count() > 1 else kernel
+        self.streams: set[int] = set()  # on which it has run, if it keeps a workspace
 
 
 class Dispatcher:
@@ -69,6 +53,7 @@ class Dispatcher:
         self.checked = {case.label: signature_of(case.arguments) for case in cases}
         self.own = {placeless(self.checked[case.label]) for case in cases if not case.derived}
         self.choices = functools.lru_cache(MOST_SIGNATURES)(self._choose)
+        self.keepers: set[Function] = set()  # of workspaces
 
     def choose(self, arguments: Sequence[Any]) -> Choice:
         try:
@@ -77,7 +62,9 @@ class Dispatcher:
             return Choice(f"the reference: {error}")
         if self.written and choice.kernel and self._overlap(arguments):
             return Choice("the reference: an argument that is written overlaps another")
-        return choice if choice.settled else self._settle(choice, arguments)
+        if choice.settled and (not choice.streams or stream_of(choice.device) in choice.streams):
+            return choice
+        return self._settle(choice, arguments)
 
     def _choose(self, signature: Signature) -> Choice:
         places = {tensor.device for tensor in tensors_of(signature)}
@@ -97,25 +84,32 @@ class Dispatcher:
         if isinstance(winner.kernel, Exception):
             return self._give_up(Choice(""), f"it did not load: {winner.kernel!r}")
         audited = (device.name, device.audited_with) == (name, triton.__version__) and placeless(signature) in self.own
-        kernel = on_device(winner.kernel, place)
-        return Choice(f"the kernel for {winner.case}", kernel, audited=audited)
+        return Choice(f"the kernel for {winner.case}", on_device(winner.kernel, place), place, audited=audited)
 
     def _settle(self, choice: Choice, arguments: Sequence[Any]) -> Choice:
         """What serves this call."""
         if not (kernel := choice.kernel):
             return choice
-        device = tensors_in(arguments)[0].device
-        with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
-            if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
-                return choice if choice.audited else Choice("the reference: no trial can be made within a CUDA graph")
+        if is_capturing(choice.device):  # a trial reads values, and a workspace made now would stay unfilled
+            why = f"the reference: no call {'on this stream ' * choice.settled}came before the CUDA graph's capture"
+            warnings.warn(f"These arguments are served by {why}", stacklevel=2)
+            return Choice(why)
+        if choice.settled:
+            self._warm_up(choice, kernel, arguments)
+            return choice
         choice.calls += 1
         if choice.calls.bit_count() > 1:  # trials that prove nothing get rarer
             return Choice("the reference: no trial has been conclusive yet")
+
+        def warmed(*values: Any) -> Any:
+            self._warm_up(choice, kernel, values)
+            return kernel(*values)
+
         try:
             with torch.no_grad():
                 if choice.audited:
-                    self.problem.outputs(kernel, arguments)
-                elif fault := self.problem.compare(kernel, arguments, trial=True):
+                    self.problem.outputs(warmed, arguments)
+                elif fault := self.problem.compare(warmed, arguments, trial=True):
                     return self._give_up(choice, fault)
         except (Inconclusive, torch.OutOfMemoryError) as error:
             return Choice(f"the reference, until a trial is conclusive: {error}")
@@ -123,6 +117,13 @@ class Dispatcher:
             return self._give_up(choice, f"it raised {type(error).__name__}: {error}")
         choice.settled = True
         return choice
+
+    def _warm_up(self, choice: Choice, kernel: Function, arguments: Sequence[Any]) -> None:
+        """A workspace may be one for each stream, and may be shared with other signatures."""
+        if keeps_memory(lambda: self.problem.outputs(kernel, arguments), choice.device):
+            self.keepers.add(kernel)
+        if kernel in self.keepers:
+            choice.streams.add(stream_of(choice.device))
 
     @staticmethod
     def _give_up(choice: Choice, fault: str) -> Choice:
@@ -133,9 +134,8 @@ class Dispatcher:
 
     def _overlap(self, arguments: Sequence[Any]) -> bool:
         tensors = [(at in self.written, tensor) for at, value in enumerate(arguments) for tensor in tensors_in(value)]
-        if len({tensor.data_ptr() - tensor.storage_offset() * tensor.itemsize for _, tensor in tensors}) == len(
-            tensors
-        ):
+        bases = {tensor.data_ptr() - tensor.storage_offset() * tensor.itemsize for _, tensor in tensors}
+        if len(bases) == len(tensors):
             return False
         spans = sorted((t.data_ptr(), reach(t.shape, t.stride()) * t.itemsize, written) for written, t in tensors)
         return any(

@@ -80,7 +80,7 @@ class Operator:
         result = kernel(*arguments)
         for at in self.dispatcher.written:  # autograd does not see a kernel's writes
             torch.autograd.graph.increment_version(tensors_in(arguments[at]))
-        if (self.returns is Tensor and type(result) is Tensor) or self.returns is ...:
+        if self.returns is ... or self.returns == (tuple(map(type, result)) if type(result) is tuple else type(result)):
             return result
         return arranged(self.returns, iter(leaves_of(result)))
 

@@ -15,7 +15,7 @@ import torch
 
 from warpsmith.evaluators.worker.flushing import Flusher
 from warpsmith.exporter.runtime.comparing import Function, tensors_in
-from warpsmith.exporter.runtime.dispatching import identify
+from warpsmith.exporter.runtime.devices import identify
 from warpsmith.exporter.runtime.operating import Operator
 
 CYCLES_PER_SECOND = 2e9

@@ -1,0 +1,60 @@
+"""The device of a call: its name, its streams, and what a kernel leaves on it."""
+
+import contextvars
+import functools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch
+
+from warpsmith.exporter.runtime.comparing import Function
+
+
+def identify(device: torch.device) -> tuple[str, str]:
+    """Its architecture and its name."""
+    if device.type != "cuda":
+        return device.type, device.type
+    gpu = torch.cuda.get_device_properties(device)
+    return gpu.gcnArchName.partition(":")[0] if torch.version.hip else f"sm_{gpu.major}{gpu.minor}", gpu.name
+
+
+@functools.cache
+def on_device(kernel: Function, device: torch.device) -> Function:
+    """Triton launches on the current GPU, wherever the tensors are."""
+
+    def launch(*arguments: Any) -> Any:
+        if torch._C._cuda_getDevice() == device.index:
+            return kernel(*arguments)
+        with torch.cuda.device(device):
+            return kernel(*arguments)
+
+    return launch if device.type == "cuda" and torch.cuda.device_count() > 1 else kernel
+
+
+def stream_of(device: torch.device) -> int:
+    return torch._C._cuda_getCurrentRawStream(device.index)
+
+
+def is_capturing(device: torch.device) -> bool:
+    if device.type != "cuda":
+        return False
+    with torch.cuda.device(device):
+        return torch.cuda.is_current_stream_capturing()
+
+
+def keeps_memory(call: Callable[[], object], device: torch.device) -> bool:
+    """Makes the call from another thread: Inductor's CUDA graphs claim what this one allocates while they warm up."""
+    if device.type != "cuda":
+        return False
+    stream = torch.cuda.current_stream(device)
+
+    def measure() -> bool:
+        with torch.cuda.device(device), torch.cuda.stream(stream), torch.no_grad():
+            stream.synchronize()  # gives this thread a CUDA context
+            before = torch.cuda.memory_allocated(device)
+            call()
+            return torch.cuda.memory_allocated(device) > before
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(contextvars.copy_context().run, measure).result()  # Triton's allocator is in the context
