@@ -16,6 +16,7 @@ def matrix_bound(result):
     [
         (timed(4.8, **WIDE), "memory bandwidth"),
         (timed(4.8, 1.0, spill_bytes=400), "register spills"),
+        (timed(1.0, spill_bytes=400).model_copy(update={"own_share": 0.1}), "library calls"),
         (timed(1.0, programs=32), "too few programs"),
         (timed(1.0, programs=140, shared_bytes=200_000), "wave quantization"),
         (timed(1.0, instructions={"ld.global.b16": 16}), "narrow accesses"),

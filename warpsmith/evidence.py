@@ -9,7 +9,7 @@ from warpsmith.targets import Target
 Bottleneck = Literal[
     "register spills", "launch overhead", "too few programs", "extra passes", "tensor cores unused",
     "wave quantization", "tensor cores starved", "narrow accesses", "memory latency", "instruction count",
-    "memory bandwidth", "tensor core rate", "unknown",
+    "memory bandwidth", "tensor core rate", "library calls", "unknown",
 ]  # fmt: skip
 NEAR_ROOFLINE = 0.9
 SHORT_US = 8.0
@@ -71,6 +71,8 @@ def describe(result: Result, target: Target) -> list[str]:
     for label in dict.fromkeys([*measured, *(kernel.case for kernel in result.resources)]):
         lines.append(f"{label}: {describe_case(measured[label]) if label in measured else 'not timed'}")
         lines += [f"  {describe_kernel(kernel, target)}" for kernel in result.resources if kernel.case == label]
+    if result.own_share is not None:
+        lines.append(f"Its own kernels take {result.own_share:.0%} of its time, and library calls the rest")
     if result.stalls:
         lines.append("Warp stalls: " + ", ".join(f"{name} {share:.0%}" for name, share in result.stalls.items()))
     diagnosis = diagnose(result, target)
@@ -93,6 +95,7 @@ def diagnose(result: Result, target: Target) -> Diagnosis:
     top_stall = next((name for name in result.stalls if name != "selected"), None)
     findings: list[tuple[object, Bottleneck, str]] = [
         (share >= NEAR_ROOFLINE, "tensor core rate" if compute else "memory bandwidth", "it is near the roofline"),
+        (result.own_share is not None and result.own_share < 0.5, "library calls", "they take most of its time"),
         (spilling.spill_bytes > 64, "register spills", f"{spilling.kernel} spills {spilling.spill_bytes} B a thread"),
         (case and case.time_us < SHORT_US, "launch overhead", "a launch alone takes a few microseconds"),
         (

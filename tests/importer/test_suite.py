@@ -1,13 +1,17 @@
 import json
+import shutil
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import warpsmith
+from warpsmith import seeds
 from warpsmith.errors import InputError
 from warpsmith.importer.scores import Outcome, summarise
-from warpsmith.importer.suite import draw, problem_files
+from warpsmith.importer.suite import Room, draw, problem_files
 from warpsmith.records import Ratio
 
 MODEL = "size = 1 << 20\nModel = lambda x: {}\ndef get_inputs():\n    return [torch.rand(size)]\n"
@@ -51,6 +55,31 @@ def test_a_suite_outlives_a_failure_and_resumes(write, tmp_path, monkeypatch):
 
     warpsmith.export(report.outcomes[1].candidate, tmp_path / "out.py", model_new=True, archive=how["archive"])
     assert "class ModelNew(torch.nn.Module):" in (tmp_path / "out.py").read_text()
+
+
+def test_a_suite_takes_native_problems_with_all_their_kernels(quick_start, tmp_path):
+    shutil.copytree(seeds.FOLDER / "rmsnorm", folder := tmp_path / "mine/norm")
+    (folder / "other.py").write_text((folder / "plain.py").read_text() + "UNUSED = 1\n")
+    (folder / "notes.py").write_text("NO_KERNEL = 1\n")
+    [outcome] = warpsmith.suite(tmp_path / "mine", candidates=0).outcomes
+    assert (outcome.name, outcome.correct) == ("norm", True)
+    assert [(row["agent"], row["verdict"]) for row in warpsmith.leaderboard()] == [("seed", "correct")] * 2
+
+
+def test_problems_wait_for_room_and_an_oversized_one_runs_alone():
+    room, inside, seen = Room(), [], []
+
+    def visit(share):
+        with room.taken(share):
+            inside.append(share)
+            time.sleep(0.01)
+            seen.append(list(inside))
+            inside.remove(share)
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(visit, [0.4, 0.4, 1.5, 0.4, 0.1, 0.7]))
+    assert len(seen) == 6
+    assert all(sum(shares) <= 1 or shares == [1.5] for shares in seen)
 
 
 def command(*words):

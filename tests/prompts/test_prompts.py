@@ -39,6 +39,13 @@ def test_holds_the_evidence_its_notes_and_what_was_tried(shelf):
         assert part in text
 
 
+@pytest.mark.parametrize("allowed", [[], ["mm"]])
+def test_advises_on_library_calls_where_they_are_allowed(shelf, allowed):
+    problem = f"{PROBLEM}\nALLOWED_OPS = {allowed}\n"
+    request = prompts.render("edit", problem, targets.find("sm_90"), shelf.champion()).request
+    assert ("Simplify the algebra" in request, "tf32x3" in request) == (bool(allowed), bool(allowed))
+
+
 def test_every_bottleneck_has_notes():
     assert set(prompts.NOTES) == set(typing.get_args(evidence.Bottleneck))
 

@@ -1,6 +1,7 @@
 """Prompts for the models that edit kernels. What never changes within a run comes first, for providers to cache."""
 
 import ast
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ NOTES: dict[evidence.Bottleneck, list[str]] = {
     "memory latency": ["streaming", "parallelism"],
     "instruction count": ["arithmetic", "streaming"],
     "memory bandwidth": ["streaming"],
+    "library calls": ["streaming"],
     "unknown": ["streaming", "parallelism"],
 }
 
@@ -61,9 +63,14 @@ def render(
     notes = NOTES[evidence.diagnose(parent.result, target).bottleneck]
     if "dot(" in source and "matrix" not in notes:
         notes = ["matrix", *notes]
+    problem = without_checks(problem_source)
+    if library := re.search(r"^ALLOWED_OPS = \['", problem, re.MULTILINE):
+        notes = ["library", *notes]
+    if library or ("input_precision" in source and "float32" in source):
+        notes = [*notes, "float32"]
     wants_tlx = bool(operations) and (language(source) == "tlx" or role == "port" or "matrix" in notes)
     facts = {
-        "problem": without_checks(problem_source),
+        "problem": problem,
         "target": target,
         "operations": operations,
         "parent": parent,
