@@ -12,6 +12,7 @@ from warpsmith.archive import Archive
 from warpsmith.cli.live import Live
 from warpsmith.cli.searching import print_summary
 from warpsmith.evaluators.messages import Spec
+from warpsmith.fleet.muster import Fleet
 from warpsmith.fleet.posts import Facts, Post
 from warpsmith.records import Entry, Result, Verdict
 
@@ -51,6 +52,9 @@ class Scripted(Post):
     def compile(self, source, client):
         return self.script("compile", None) or f"binaries for {client.venue.device}"
 
+    def first_configs(self, source):
+        return self.script("first_configs", None) or {}
+
     def profile_champion(self):
         pass
 
@@ -59,7 +63,7 @@ class Scripted(Post):
 
 
 def block(candidate):
-    return knobs.find(candidate.source)[0].value
+    return int(knobs.find(candidate.source)[0].value)
 
 
 def failing(at, error=None, *, but_for_the_seed=False):
@@ -72,18 +76,18 @@ def failing(at, error=None, *, but_for_the_seed=False):
 
 @pytest.fixture
 def evolve(home, monkeypatch):
-    """All posts start at once, and the search begins when all have."""
-    seed, warnings = write_problem(home / "silu"), []
+    """Posts start in their order, or at once as a cluster's do. If `patient`, the search begins when all have."""
+    seed, warnings, enlist = write_problem(home / "silu"), [], Fleet.enlist
 
-    def wait(fleet):
+    def enlist_all(fleet, posts):
+        enlist(fleet, posts)
         with fleet._changed:
-            fleet._changed.wait_for(lambda: not fleet._starting)
+            assert fleet._changed.wait_for(lambda: not fleet._starting, 60)
 
-    def run(*posts, patient=True, **settings):
+    def run(*posts, patient=True, at_once=False, **settings):
         monkeypatch.setattr("warpsmith.search.session.Session.evaluator", None)
-        monkeypatch.setattr("warpsmith.search.run.local_posts", lambda _: posts)
-        if patient:
-            monkeypatch.setattr("warpsmith.search.run.Fleet.wait", wait)
+        monkeypatch.setattr("warpsmith.search.run.Run._waves", lambda *_: [posts] if at_once else zip(posts))
+        monkeypatch.setattr(Fleet, "enlist", enlist_all if patient else enlist)
         listener = Live()
         listener.warn = warnings.append
         return warpsmith.evolve(seed, listener=listener, **ALL | settings)
@@ -114,7 +118,7 @@ def test_venues_are_ranked_apart_and_a_candidate_counts_once(evolve, capsys):
     printed = capsys.readouterr()
     for front in run.fronts:
         assert f"leader {front.best.id} by tuner on {front.venue.device}" in printed.err
-        assert [line for line in printed.out.splitlines() if front.best.id in line][0].endswith(front.venue.device)
+        assert next(line for line in printed.out.splitlines() if front.best.id in line).endswith(front.venue.device)
 
 
 def test_a_venue_takes_up_a_winner_that_another_finds_later(evolve):
@@ -144,7 +148,7 @@ def test_a_gpu_that_fails_is_left_out_and_gives_no_verdict(evolve, step):
 
 
 def test_the_candidates_of_a_lost_venue_wait_for_the_next_run(evolve):
-    with pytest.raises(HostError, match="no device is left; the last was .: it fell off the bus"):
+    with pytest.raises(HostError, match=r"no device is left; the last was .: it fell off the bus"):
         evolve(*(Scripted(name, script=failing("enter", but_for_the_seed=True)) for name in "ab"))
     with Archive(warpsmith.api.Settings().archive) as archive:
         shelf = archive.shelf(archive.contests()[0])
@@ -184,7 +188,7 @@ def test_a_machine_with_no_gpu_compiles_for_those_with_its_tool_chain(evolve):
     compiled = threading.Event()
     helper.script = lambda step, _: compiled.set() if step == "compile" else None
     gpu.script = lambda step, one: compiled.wait(30) and None if step == "enter" and one.agent != "seed" else None
-    run = evolve(helper, idler, gpu)
+    run = evolve(helper, idler, gpu, at_once=True)
     assert ([front.venue for front in run.fronts], run.verdicts) == ([GPU], {"correct": 4})
     assert "binaries for NVIDIA H100" in dict(gpu.entered).values()
     assert helper.entered == idler.entered == []

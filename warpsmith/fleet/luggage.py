@@ -1,18 +1,17 @@
 """What travels to a cluster's nodes. Nothing else of this machine does."""
 
 import ast
-import hashlib
 import os
 from pathlib import Path
 from typing import Any, Self
 
 from warpsmith.errors import InputError
 from warpsmith.problems.files import modules
-from warpsmith.records import Record
+from warpsmith.records import Record, digest
 from warpsmith.settings import Settings
 
 # Not `sandbox`: only a node's owner may let candidates loose on it.
-SETTINGS = {"target", "timeout", "memory_gib", "compile_mode"}
+SETTINGS = {"target", "python", "timeout", "memory_gib", "compile_mode"}
 # By suffix, so that a problem that opens `.env` or `keys.json` does not have that sent.
 DATA = (".npz", ".npy", ".pt", ".pth", ".safetensors", ".mtx", ".tns", ".csv", ".bin")
 MOST_BYTES = 1 << 30
@@ -20,11 +19,9 @@ MOST_BYTES = 1 << 30
 
 def code_digest() -> str:
     """Versions alone do not tell two checkouts apart, and their verdicts may differ."""
-    package, hashed = Path(__file__).parents[1], hashlib.sha256()
-    for path in sorted(package.rglob("*.py")):
-        if not path.is_relative_to(package / "seeds"):
-            hashed.update(path.read_bytes())
-    return hashed.hexdigest()[:12]
+    package = Path(__file__).parents[1]
+    paths = [path for path in sorted(package.rglob("*.py")) if not path.is_relative_to(package / "seeds")]
+    return digest(*(path.read_text(encoding="utf-8") for path in paths))
 
 
 def belongings(problem: Path) -> set[Path]:

@@ -29,13 +29,15 @@ class Fleet:
         self._closed = False
         self._changed = threading.Condition()
 
-    def start(self, first: Sequence[Post], later: Sequence[Post] = ()) -> None:
-        """The later ones wait for the seed's result, so that they do not delay it."""
-        self._posts = [*first, *later]
-        self._starting = set(self._posts)
-        self._undecided = {post for post in self._posts if post.has_gpu}
-        for post in self._posts:
-            threading.Thread(target=self._enlist, args=(post, first if post in later else ()), daemon=True).start()
+    def enlist(self, posts: Sequence[Post]) -> None:
+        """Starts them side by side, and waits until some crew is ready or none can be."""
+        with self._changed:
+            self._posts += posts
+            self._starting.update(posts)
+            self._undecided.update(post for post in posts if post.has_gpu)
+            for post in posts:
+                threading.Thread(target=self._start, args=(post,), daemon=True).start()
+            self._changed.wait_for(lambda: self._bug or self._ready() or not self._starting)
 
     def close(self) -> None:
         with self._changed:
@@ -47,11 +49,9 @@ class Fleet:
         for thread in closing:
             thread.join()
 
-    def _enlist(self, post: Post, after: Sequence[Post]) -> None:
+    def _start(self, post: Post) -> None:
         crew = None
         try:
-            with self._changed:
-                self._changed.wait_for(lambda: self._closed or self._starting.isdisjoint(after))
             post.facts = post.start()
             if crew := self._crew_for(post):
                 self._join(post, crew)
@@ -102,11 +102,6 @@ class Fleet:
             if warning not in self._said:
                 self._said.add(warning)
                 self._warn(warning)
-
-    def wait(self) -> None:
-        """Until a crew is ready."""
-        with self._changed:
-            self._changed.wait_for(lambda: self._bug or self._ready() or not self._starting)
 
     def _ready(self) -> list[Crew]:
         return [crew for crew in self._planted if crew.seed and not crew.seed.result.verdict.rejected]

@@ -16,7 +16,7 @@ from warpsmith.fleet.connection import connected
 from warpsmith.fleet.crews import Crew
 from warpsmith.fleet.luggage import Luggage
 from warpsmith.fleet.muster import Fleet
-from warpsmith.fleet.posts import local_posts
+from warpsmith.fleet.posts import Post, local_posts
 from warpsmith.records import Entry, Venue, Verdict
 from warpsmith.search.casting import cast
 from warpsmith.search.loop import Budget, Loop, Search
@@ -56,24 +56,18 @@ class Run:
             candidates, minutes = (None, DEFAULT_MINUTES) if venue.device else (DEFAULT_UNTIMED_CANDIDATES, None)
         return Budget(math.inf if candidates is None else candidates, self.session.began + 60 * (minutes or math.inf))
 
-    def _muster(self, plant: Callable[[Crew], Entry], stack: contextlib.ExitStack) -> Fleet:
+    def _waves(self, stack: contextlib.ExitStack) -> list[list[Post]]:
+        """This machine's further GPUs start after the seed's result, so that they do not delay it."""
         session, settings = self.session, self.settings
-        fleet = Fleet(
-            lambda facts: session.open_shelf(settings.archive, facts.venue, facts.target),
-            plant,
-            self.listener.warn,
-        )
-        if settings.ray:
-            luggage = Luggage.pack(session.problem.path, settings)
-            stack.enter_context(connected(settings.ray))
-            from warpsmith.fleet.cluster import remote_posts
+        if not settings.ray:
+            first, *further = local_posts(session.evaluator)
+            return [[first], further]
+        luggage = Luggage.pack(session.problem.path, settings)
+        stack.enter_context(connected(settings.ray))
+        from warpsmith.fleet.cluster import remote_posts
 
-            self.listener.step("loading PyTorch and the problem on the cluster")
-            first, later = remote_posts(luggage, settings.workers, self.listener.warn), []
-        else:
-            first, later = (posts := local_posts(session.evaluator))[:1], posts[1:]
-        stack.enter_context(contextlib.closing(fleet)).start(first, later)
-        return fleet
+        self.listener.step("loading PyTorch and the problem on the cluster")
+        return [remote_posts(luggage, settings.workers, self.listener.warn)]
 
     def _plant(self, source: str, further_seeds: Sequence[str], understudies: Sequence[str], crew: Crew) -> Entry:
         source = cast(source, [*understudies, *further_seeds], crew.facts.target, self.listener.warn)
@@ -89,8 +83,15 @@ class Run:
     def evolve(self, source: str, *further_seeds: str, understudies: Sequence[str] = ()) -> Progress:
         with contextlib.ExitStack() as stack:
             self.authors = self._authors(stack)
-            self.fleet = self._muster(functools.partial(self._plant, source, further_seeds, understudies), stack)
-            self.fleet.wait()
+            waves = self._waves(stack)
+            self.fleet = Fleet(
+                lambda facts: self.session.open_shelf(self.settings.archive, facts.venue, facts.target),
+                functools.partial(self._plant, source, further_seeds, understudies),
+                self.listener.warn,
+            )
+            stack.callback(self.fleet.close)
+            for posts in waves:
+                self.fleet.enlist(posts)
             first = self.fleet.review()[0][0]
             self.budget, self.latest = self._budget(first.venue), first.seed
             self.loop = Loop(self.budget, self._review)
