@@ -1,5 +1,6 @@
 """A run's progress on standard error: one live line on a terminal, and plain lines elsewhere."""
 
+import contextlib
 import sys
 import time
 from typing import TYPE_CHECKING, Self
@@ -40,18 +41,20 @@ class Live(Listener):
         self._printed = time.monotonic()
         self._leaders: dict[Venue, str] = {}
         self._warned: set[str] = set()
+        self._stack = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
+        # Standard output is for the result. Ray would print a node's death there, whatever it is told.
+        self._stack.enter_context(contextlib.redirect_stdout(sys.stderr))
         if sys.stderr.isatty():
             from rich.console import Console
 
-            self._status = Console(stderr=True, markup=False, emoji=False, highlight=False).status("")
-            self._status.start()
+            console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+            self._status = self._stack.enter_context(console.status(""))
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._status:
-            self._status.stop()
+        self._stack.close()
 
     def _keep(self, line: str) -> None:
         if self._status:
