@@ -18,6 +18,11 @@ def other(home):
     return home / "other"
 
 
+def contents(database):
+    tables = database.query("SELECT name FROM sqlite_schema WHERE type = 'table'")
+    return {table: database.query(f"SELECT * FROM {table}") for (table,) in tables}
+
+
 def test_a_laptop_proposes_and_a_gpu_host_takes_it_up(home, other):
     _, host = open_shelf(home)
     host.record(SEED, timed(1.0, standing="confirmed"), crowned=True)
@@ -39,6 +44,12 @@ def test_devices_stay_apart_and_the_faster_champion_leads(home, other):
         theirs.record(SEED, timed(1.5, 1.5, standing="confirmed"), crowned=True)
         theirs.record(CHILD, timed(speedup, standing="confirmed"), crowned=True)
     warpsmith.merge(other / "warpsmith.db")
+    once = contents(ours.database)
+    warpsmith.merge(other / "warpsmith.db")
+    assert contents(ours.database) == once
+    warpsmith.merge("warpsmith.db", archive=other / "warpsmith.db")
+    warpsmith.merge(other / "warpsmith.db")
+    assert contents(ours.database) == once
     ranks = {(row["device"][-4:], row["id"], row["rank"]): row["speedup"] for row in warpsmith.leaderboard()}
     expected = {("H100", CHILD.id, 1): 2, ("H100", SEED.id, 2): 1, ("H200", CHILD.id, 1): 3, ("H200", SEED.id, 2): 1.5}
     assert ranks == pytest.approx(expected)

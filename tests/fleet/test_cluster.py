@@ -1,6 +1,7 @@
 """Real nodes on loopback. None has a GPU, so targets stand in for mixed devices."""
 
 import contextlib
+import importlib.util
 import json
 import os
 import shutil
@@ -10,7 +11,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from nodes import Cluster, free_port, until
+from nodes import PATIENCE, Cluster, free_port, until
 from samples import KERNEL, PROBLEM, command, write_problem
 
 import warpsmith
@@ -19,6 +20,7 @@ from warpsmith.fleet import connection
 from warpsmith.fleet.luggage import Luggage
 from warpsmith.settings import Settings
 
+needs_ray = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="the extra `ray` is not installed")
 SECRET = "sk-a-secret-of-the-driver"
 CONFINED = """
 import socket
@@ -28,6 +30,17 @@ except PermissionError:
     pass
 else:
     raise SystemExit("it is not in the sandbox")
+"""
+STUCK_ON_THE_DOOMED_NODE = """
+import time
+if BLOCK != 512 and "doomed" in __file__:
+    time.sleep(600)
+"""
+IN_STEP = """
+import os, time
+Path({folder!r}, str(os.getppid())).touch()
+while len(os.listdir({folder!r})) < 2:  # or one node could do all the work while the other starts
+    time.sleep(0.05)
 """
 WITH_HELPERS = """
 from pathlib import Path
@@ -41,7 +54,8 @@ UNSENT = ".env", "../outside.csv"
 def seed(home):
     folder = (seed := write_problem(home / "silu")).parent
     (folder / "parts").mkdir()
-    files = {"problem.py": PROBLEM + WITH_HELPERS, "seed.py": KERNEL + CONFINED, "table.csv": "7", ".env": SECRET}
+    files = {"problem.py": PROBLEM + WITH_HELPERS, "table.csv": "7", ".env": SECRET}
+    files |= {"seed.py": KERNEL + CONFINED + STUCK_ON_THE_DOOMED_NODE}
     files |= {"parts/__init__.py": "", "parts/sizes.py": "from .base import SIZE", "parts/base.py": "SIZE = 7"}
     for name, text in (files | {"../outside.csv": SECRET, "unnamed.csv": SECRET}).items():
         (folder / name).write_text(text)
@@ -53,62 +67,75 @@ def stored(sql):
         return archive.database.query(sql)
 
 
+def lose_a_node(cluster, seed, variables):
+    (scratch := Path(cluster.folder.name, "doomed")).mkdir()
+    doomed = cluster.join(cpus=1, gpus=1, CUDA_VISIBLE_DEVICES="99", TMPDIR=str(scratch))
+
+    def under_way():
+        assert driver.poll() is None, driver.stderr.read()
+        with contextlib.suppress(OSError):
+            sources = {path.read_text() for path in scratch.glob("warpsmith-*/*/kernel.py")}
+            return sources - {"", seed.read_text()}
+
+    words = f"evolve {seed} --ray {cluster.address} --candidates 2 --agents tuner --no-sandbox --json".split()
+    words += ["--base-url", f"http://me:{SECRET}@127.0.0.1:{free_port()}"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    driver = subprocess.Popen([sys.executable, "-m", "warpsmith", *words], env=variables, **pipes)
+    cluster.enter_context(driver)
+    cluster.callback(driver.kill)
+    interrupted = until(under_way)
+    doomed.kill()
+    output, errors = driver.communicate(timeout=PATIENCE)
+    assert driver.returncode == 0, errors
+    run = json.loads(output)
+    assert (run["new_candidates"], run["verdicts"], len(run["fronts"][0]["devices"])) == (2, {"correct": 3}, 2)
+    assert errors.count("the run goes on without GPU 1 of 1") == 1
+    results = stored("SELECT source, verdict FROM candidates LEFT JOIN results ON candidate = id")
+    assert [verdict for _, verdict in results] == ["correct"] * 3
+    assert interrupted <= {source for source, _ in results}
+
+
+def gain_a_venue(cluster, seed, variables):
+    """From outside the cluster, with a node of another target and one of another Warpsmith."""
+    shutil.copytree(Path(warpsmith.__file__).parent, "other/warpsmith")
+    Path("other/warpsmith/newer.py").write_text("NEW = True")
+    cluster.join(cpus=1, WARPSMITH_TARGET="gfx942")
+    cluster.join(cpus=1, PYTHONPATH=str(Path("other").absolute()))
+    address = f"ray://127.0.0.1:{cluster.client_port}"
+    again = command("evolve", seed, "--ray", address, "--candidates", 0, "--json", env=variables, timeout=PATIENCE)
+    assert again.returncode == 0, again.stderr
+    verdicts = {front["venue"]["target"]: front["verdicts"] for front in json.loads(again.stdout)["fronts"]}
+    assert verdicts == {"sm_90": {}, "gfx942": {"correct": 3}}
+    assert "is not the driver's" in again.stderr
+    sql = "SELECT target, count(*) FROM results JOIN contests ON contest = id GROUP BY 1 ORDER BY 1"
+    assert stored(sql) == [("gfx942", 3), ("sm_90", 3)]
+
+
+@needs_ray
 def test_a_cluster_loses_a_node_and_gains_a_venue(seed, home):
+    (home / "loaded").mkdir()
+    with seed.with_name("problem.py").open("a") as problem:
+        problem.write(IN_STEP.format(folder=str(home / "loaded")))
     with Cluster() as cluster:
         variables = os.environ | cluster.variables | {"OPENAI_API_KEY": SECRET}
-        (scratch := Path(cluster.folder.name, "doomed")).mkdir()
-        cluster.head(cpus=1, client=True)
-        doomed = cluster.join(cpus=1, gpus=1, CUDA_VISIBLE_DEVICES="99", TMPDIR=str(scratch))
-
-        def under_way():
-            with contextlib.suppress(OSError):
-                sources = {path.read_text() for path in scratch.glob("warpsmith-*/*/kernel.py")}
-                return sources - {"", seed.read_text()}
-
-        words = f"evolve {seed} --ray {cluster.address} --candidates 3 --agents tuner --no-sandbox --json".split()
-        words += ["--base-url", f"http://me:{SECRET}@127.0.0.1:{free_port()}"]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        with subprocess.Popen([sys.executable, "-m", "warpsmith", *words], env=variables, **pipes) as driver:
-            cluster.callback(driver.kill)
-            interrupted = until(lambda: under_way() or driver.poll() is not None)
-            doomed.kill()
-            output, errors = driver.communicate(timeout=120)
-        assert driver.returncode == 0, errors
-        run = json.loads(output)
-        assert (run["new_candidates"], run["verdicts"], len(run["fronts"][0]["devices"])) == (3, {"correct": 4}, 2)
-        assert errors.count("the run goes on without GPU 1 of 1") == 1
-        results = stored("SELECT source, verdict FROM candidates LEFT JOIN results ON candidate = id")
-        assert [verdict for _, verdict in results] == ["correct"] * 4
-        assert interrupted <= {source for source, _ in results}
-
-        # From outside the cluster, with a node of another target and one of another Warpsmith.
-        shutil.copytree(Path(warpsmith.__file__).parent, home / "other/warpsmith")
-        (home / "other/warpsmith/newer.py").write_text("NEW = True")
-        cluster.join(cpus=1, WARPSMITH_TARGET="gfx942")
-        cluster.join(cpus=1, PYTHONPATH=str(home / "other"))
-        address = f"ray://127.0.0.1:{cluster.client_port}"
-        again = command("evolve", seed, "--ray", address, "--candidates", 0, "--json", env=variables, timeout=120)
-        assert again.returncode == 0, again.stderr
-        verdicts = {front["venue"]["target"]: front["verdicts"] for front in json.loads(again.stdout)["fronts"]}
-        assert verdicts == {"sm_90": {}, "gfx942": {"correct": 4}}
-        assert "is not the driver's" in again.stderr
-        sql = "SELECT target, count(*) FROM results JOIN contests ON contest = id GROUP BY 1 ORDER BY 1"
-        assert stored(sql) == [("gfx942", 4), ("sm_90", 4)]
-
+        cluster.head(cpus=1)
+        lose_a_node(cluster, seed, variables)
+        gain_a_venue(cluster, seed, variables)
         listing = f"import ray; ray.init({cluster.address!r}); print(ray._private.state.jobs())"
-        jobs = subprocess.check_output([sys.executable, "-c", listing], env=variables, text=True, timeout=60)
+        jobs = subprocess.check_output([sys.executable, "-c", listing], env=variables, text=True, timeout=PATIENCE)
         assert "'Entrypoint': 'warpsmith'" in jobs and SECRET not in jobs
         logs = [path for path in Path(cluster.folder.name).rglob("*") if path.is_file()]
         assert [path for path in logs if SECRET.encode() in path.read_bytes()] == []
 
 
 def test_only_the_problems_own_files_and_no_secret_setting_travel(seed):
-    settings = Settings(base_url=SECRET, agent_command=SECRET, sandbox=False, timeout=3)
+    settings = Settings(base_url=SECRET, agent_command=SECRET, sandbox=False, timeout=3, python="/fbtriton")
     luggage = Luggage.pack(seed.with_name("problem.py"), settings)
     parts = {"parts/__init__.py", "parts/sizes.py", "parts/base.py"}
     assert set(map(str, luggage.files)) == {"problem.py", "table.csv", *parts}
     assert SECRET not in repr(luggage)
-    assert (luggage.settings["timeout"], "sandbox" in luggage.settings) == (3, False)
+    sent = Settings(**luggage.settings)
+    assert (sent.timeout, sent.python, sent.sandbox) == (3, Path("/fbtriton"), True)
 
 
 @pytest.mark.parametrize("address", ["local", "127.0.0.1", "http://127.0.0.1:1", "127.0.0.1:99999", ":1"])
@@ -117,6 +144,7 @@ def test_a_bad_address(seed, address):
         warpsmith.evolve(seed, ray=address)
 
 
+@needs_ray
 @pytest.mark.parametrize("scheme", ["", "ray://"])
 def test_a_closed_port(seed, scheme):
     with socket.socket() as held:

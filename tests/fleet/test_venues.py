@@ -3,7 +3,7 @@
 import threading
 
 import pytest
-from samples import GPU, NO_GPU, timed, write_problem
+from samples import GPU, KERNEL, NO_GPU, timed, write_problem
 
 import warpsmith
 from warpsmith import HostError, InputError, SeedRejected, targets
@@ -53,7 +53,7 @@ class Scripted(Post):
         return self.script("compile", None) or f"binaries for {client.venue.device}"
 
     def first_configs(self, source):
-        return self.script("first_configs", None) or {}
+        return {}
 
     def profile_champion(self):
         pass
@@ -92,7 +92,7 @@ def evolve(home, monkeypatch):
         listener.warn = warnings.append
         return warpsmith.evolve(seed, listener=listener, **ALL | settings)
 
-    run.warnings = warnings
+    run.seed, run.warnings = seed, warnings
     return run
 
 
@@ -122,10 +122,26 @@ def test_venues_are_ranked_apart_and_a_candidate_counts_once(evolve, capsys):
 
 
 def test_a_venue_takes_up_a_winner_that_another_finds_later(evolve):
-    posts = Scripted("a", speed=lambda block: 1 + (block != 512)), Scripted("b", OTHER_GPU, lambda b: 1 + (b != 512))
-    run = evolve(*posts, candidates=1)
+    def speed(block):
+        return 1 + (block != 512)
+
+    run = evolve(Scripted("a", GPU, speed), Scripted("b", OTHER_GPU, speed), candidates=1)
     assert run.new_candidates == 1
     assert [front.best.candidate.agent for front in run.fronts] == ["tuner", "tuner"]
+
+
+def test_a_new_device_starts_from_the_winner_of_an_earlier_run_elsewhere(evolve):
+    earlier, new = evolve(Scripted("a")), Scripted("b", OTHER_GPU, lambda block: 1e4 / block)
+    run = evolve(new, candidates=0)
+    assert [id for id, _ in new.entered[:2]] == [earlier.seed.id, earlier.best.id]
+    assert (run.new_candidates, run.verdicts, block(run.best.candidate)) == (0, {"correct": 4}, 256)
+
+
+def test_each_venue_starts_from_a_seed_that_it_can_take(evolve, monkeypatch):
+    evolve.seed.write_text("# needs: wgmma\n" + KERNEL)
+    monkeypatch.setattr("warpsmith.seeds.understudies", lambda _: [KERNEL])
+    run = evolve(Scripted("a"), Scripted("b", OTHER_GPU), candidates=0)
+    assert {front.venue: front.seed.candidate.source == KERNEL for front in run.fronts} == {GPU: False, OTHER_GPU: True}
 
 
 def test_the_search_does_not_wait_for_further_gpus_but_its_end_waits_for_further_venues(evolve):

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import psutil
 
+PATIENCE = 300
 QUICK_TO_NOTICE_DEATH = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 1000}
 
 
@@ -22,8 +23,8 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
+def until(condition):
+    deadline = time.monotonic() + PATIENCE
     while not (found := condition()):
         assert time.monotonic() < deadline
         time.sleep(0.02)
@@ -45,8 +46,7 @@ class Node:
 
     def ready(self):
         until(lambda: "started " in self.log.read_text() or self.process.poll() is not None)
-        assert self.process.poll() is None, self.log.read_text()
-        return self
+        return self.process.poll() is None
 
     def kill(self):
         """As a power cut would: nothing of it gets to say goodbye."""
@@ -71,17 +71,23 @@ class Cluster(contextlib.ExitStack):
         self.variables = {
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or Ray replaces 127.0.0.1 by the machine's outer address
             "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_CLIENT_SERVER_CHECK_CHANNEL_TIMEOUT_S": str(PATIENCE),
+            "RAY_worker_register_timeout_seconds": str(PATIENCE),
             "RAY_TMPDIR": self.folder.name,
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
         }
 
     def _start(self, options, variables):
-        self.callback((node := Node(self, options, variables)).kill)
-        return node.ready()
+        """Ray gives a node a fixed 30 s to start, which a crowded machine can miss."""
+        for _ in range(3):
+            self.callback((node := Node(self, options, variables)).kill)
+            if node.ready():
+                return node
+        raise AssertionError(node.log.read_text())
 
-    def head(self, cpus, gpus=0, *, client=False, **variables):
-        options = {"gcs_server_port": self.port, "ray_client_server_port": self.client_port if client else None}
+    def head(self, cpus, gpus=0, **variables):
+        options = {"gcs_server_port": self.port, "ray_client_server_port": self.client_port}
         options |= {"include_dashboard": False, "no_monitor": True, "_system_config": QUICK_TO_NOTICE_DEATH}
         return self._start(options | {"num_cpus": cpus, "num_gpus": gpus}, variables)
 
@@ -96,7 +102,7 @@ def serve(options):
 
     class Offline(Node):
         def start_api_server(self, **_):
-            """Even with no dashboard and no statistics, it asks the cloud's metadata service and reports to Ray."""
+            """Even with no dashboard and no statistics, it would ask the cloud's metadata service and report to Ray."""
 
     assert Node.start_api_server
     anywhere = dict.fromkeys(["min_worker_port", "max_worker_port", "node_manager_port"], 0)

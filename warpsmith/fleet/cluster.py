@@ -69,8 +69,8 @@ class RemotePost(Post):
         return reply
 
     def start(self) -> Facts:
-        try:
-            version = self._get(self._actor.version.remote, SCHEDULING_SECONDS)
+        try:  # it reserves nothing but a GPU, so only that can be taken
+            version = self._get(self._actor.version.remote, SCHEDULING_SECONDS if self.has_gpu else None)
         except TimeoutError:
             self.awaited = False
             self._warn(f"{self.name} is busy with other work, and joins the run once it is free")

@@ -14,9 +14,9 @@ from concurrent.futures import Future
 from warpsmith.errors import HostError, InputError
 
 ADDRESS = re.compile(r"(ray://)?(?P<host>[\w.-]+|\[[\da-fA-F:]+\]):(?P<port>\d{1,5})")
-KNOCK_SECONDS, CONNECT_SECONDS = 5.0, 30.0
-# Ray's core would write to our standard output, and report a SIGTERM as a crash.
-QUIET = {"RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1"}
+KNOCK_SECONDS, CONNECT_SECONDS = 5.0, 60.0
+# No statistics, and no report of a SIGTERM as a crash.
+QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1"}
 
 _lock = threading.Lock()
 _users: list[str] = []  # the address, once for each run
@@ -45,7 +45,7 @@ def gist(error: BaseException) -> str:
 
 
 def _connect(address: str) -> None:
-    os.environ.update(QUIET | dict(os.environ) | {"RAY_USAGE_STATS_ENABLED": "0"})
+    os.environ.update(QUIET)
     import ray
 
     # Ray would store our command line on the cluster, with any key that it holds.
@@ -63,12 +63,10 @@ def _connect(address: str) -> None:
     try:
         outcome.result(CONNECT_SECONDS)
     except TimeoutError:
-        raise HostError(f"no Ray cluster answers at {address} within {CONNECT_SECONDS:.0f} s") from None
+        hint = "" if address.startswith("ray://") else "; from a machine that is none of its nodes, use ray://HOST:10001"
+        raise HostError(f"no Ray cluster answers at {address} within {CONNECT_SECONDS:.0f} s{hint}") from None
     except Exception as error:
-        cause = gist(error.__cause__ or error)
-        if "No node info" in cause:
-            cause = "this machine is none of its nodes; from outside, use ray://HOST:10001"
-        raise HostError(f"cannot use the Ray cluster at {address}: {cause}") from error
+        raise HostError(f"cannot use the Ray cluster at {address}: {gist(error.__cause__ or error)}") from error
 
 
 @contextlib.contextmanager
