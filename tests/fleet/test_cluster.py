@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from nodes import PATIENCE, Cluster, free_port, until
-from samples import KERNEL, PROBLEM, command, write_problem
+from samples import KERNEL, PROBLEM, write_problem
 
 import warpsmith
 from warpsmith.archive import Archive
@@ -67,6 +67,14 @@ def stored(sql):
         return archive.database.query(sql)
 
 
+def drive(cluster, seed, variables, *words):
+    words = [sys.executable, "-m", "warpsmith", "evolve", seed, "--json", *words]
+    driver = subprocess.Popen(words, env=variables, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    cluster.enter_context(driver)
+    cluster.callback(driver.kill)
+    return driver
+
+
 def lose_a_node(cluster, seed, variables):
     (scratch := Path(cluster.folder.name, "doomed")).mkdir()
     doomed = cluster.join(cpus=1, gpus=1, CUDA_VISIBLE_DEVICES="99", TMPDIR=str(scratch))
@@ -77,12 +85,8 @@ def lose_a_node(cluster, seed, variables):
             sources = {path.read_text() for path in scratch.glob("warpsmith-*/*/kernel.py")}
             return sources - {"", seed.read_text()}
 
-    words = f"evolve {seed} --ray {cluster.address} --candidates 2 --agents tuner --no-sandbox --json".split()
-    words += ["--base-url", f"http://me:{SECRET}@127.0.0.1:{free_port()}"]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    driver = subprocess.Popen([sys.executable, "-m", "warpsmith", *words], env=variables, **pipes)
-    cluster.enter_context(driver)
-    cluster.callback(driver.kill)
+    words = f"--ray {cluster.address} --candidates 2 --agents tuner --no-sandbox".split()
+    driver = drive(cluster, seed, variables, *words, "--base-url", f"http://me:{SECRET}@127.0.0.1:{free_port()}")
     interrupted = until(under_way)
     doomed.kill()
     output, errors = driver.communicate(timeout=PATIENCE)
@@ -101,24 +105,34 @@ def gain_a_venue(cluster, seed, variables):
     Path("other/warpsmith/newer.py").write_text("NEW = True")
     cluster.join(cpus=1, WARPSMITH_TARGET="gfx942")
     cluster.join(cpus=1, PYTHONPATH=str(Path("other").absolute()))
-    address = f"ray://127.0.0.1:{cluster.client_port}"
-    again = command("evolve", seed, "--ray", address, "--candidates", 0, "--json", env=variables, timeout=PATIENCE)
-    assert again.returncode == 0, again.stderr
-    verdicts = {front["venue"]["target"]: front["verdicts"] for front in json.loads(again.stdout)["fronts"]}
+    driver = drive(cluster, seed, variables, "--ray", cluster.client_address, "--candidates", "0")
+    output, errors = driver.communicate(timeout=PATIENCE)
+    assert driver.returncode == 0, errors
+    verdicts = {front["venue"]["target"]: front["verdicts"] for front in json.loads(output)["fronts"]}
     assert verdicts == {"sm_90": {}, "gfx942": {"correct": 3}}
-    assert "is not the driver's" in again.stderr
+    assert "is not the driver's" in errors
     sql = "SELECT target, count(*) FROM results JOIN contests ON contest = id GROUP BY 1 ORDER BY 1"
     assert stored(sql) == [("gfx942", 3), ("sm_90", 3)]
 
 
+def lose_the_head(cluster, seed, variables, head):
+    impatient = variables | {"RAY_CLIENT_RECONNECT_GRACE_PERIOD": "1"}
+    driver = drive(cluster, seed, impatient, "--ray", cluster.client_address)
+    assert any("on the cluster" in line for line in driver.stderr)
+    head.kill()
+    output, errors = driver.communicate(timeout=PATIENCE)
+    assert driver.returncode == 2, errors
+    assert "no device is left" in json.loads(output)["error"]
+
+
 @needs_ray
-def test_a_cluster_loses_a_node_and_gains_a_venue(seed, home):
+def test_a_cluster_loses_a_node_gains_a_venue_and_loses_its_head(seed, home):
     (home / "loaded").mkdir()
     with seed.with_name("problem.py").open("a") as problem:
         problem.write(IN_STEP.format(folder=str(home / "loaded")))
     with Cluster() as cluster:
         variables = os.environ | cluster.variables | {"OPENAI_API_KEY": SECRET}
-        cluster.head(cpus=1)
+        head = cluster.head(cpus=1)
         lose_a_node(cluster, seed, variables)
         gain_a_venue(cluster, seed, variables)
         listing = f"import ray; ray.init({cluster.address!r}); print(ray._private.state.jobs())"
@@ -126,6 +140,7 @@ def test_a_cluster_loses_a_node_and_gains_a_venue(seed, home):
         assert "'Entrypoint': 'warpsmith'" in jobs and SECRET not in jobs
         logs = [path for path in Path(cluster.folder.name).rglob("*") if path.is_file()]
         assert [path for path in logs if SECRET.encode() in path.read_bytes()] == []
+        lose_the_head(cluster, seed, variables, head)
 
 
 def test_only_the_problems_own_files_and_no_secret_setting_travel(seed):

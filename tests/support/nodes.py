@@ -23,6 +23,11 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def until(condition):
     deadline = time.monotonic() + PATIENCE
     while not (found := condition()):
@@ -65,7 +70,7 @@ class Cluster(contextlib.ExitStack):
         self.folder = tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True)  # short, for sockets
         self.enter_context(self.folder)
         self.port, self.client_port = free_port(), free_port()
-        self.address = f"127.0.0.1:{self.port}"
+        self.address, self.client_address = f"127.0.0.1:{self.port}", f"ray://127.0.0.1:{self.client_port}"
         self.inherited = {name: os.environ[name] for name in ("PATH", "HOME", "PYTHONPATH") if name in os.environ}
         self.inherited["TMPDIR"] = self.folder.name
         self.variables = {
@@ -73,6 +78,7 @@ class Cluster(contextlib.ExitStack):
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_CLIENT_SERVER_CHECK_CHANNEL_TIMEOUT_S": str(PATIENCE),
             "RAY_worker_register_timeout_seconds": str(PATIENCE),
+            "GRPC_ENABLE_FORK_SUPPORT": "0",  # or the process that the head forks for a client dies now and then
             "RAY_TMPDIR": self.folder.name,
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
@@ -89,7 +95,9 @@ class Cluster(contextlib.ExitStack):
     def head(self, cpus, gpus=0, **variables):
         options = {"gcs_server_port": self.port, "ray_client_server_port": self.client_port}
         options |= {"include_dashboard": False, "no_monitor": True, "_system_config": QUICK_TO_NOTICE_DEATH}
-        return self._start(options | {"num_cpus": cpus, "num_gpus": gpus}, variables)
+        node = self._start(options | {"num_cpus": cpus, "num_gpus": gpus}, variables)
+        until(lambda: listens(self.client_port))
+        return node
 
     def join(self, cpus, gpus=0, **variables):
         return self._start({"gcs_address": self.address, "num_cpus": cpus, "num_gpus": gpus}, variables)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from warpsmith.errors import HostError, InputError
@@ -51,15 +51,17 @@ class RemotePost(Post):
 
     def _get(self, call: Callable[[], Any], seconds: float | None = None) -> Any:
         try:
-            with self._writing:  # a call after Ray's shutdown would start a new cluster
+            with self._writing:  # so that no call follows Ray's shutdown
                 if self._end:
                     raise self._end
                 future = call().future()
             return future.result(seconds)
         except RayTaskError as error:
-            raise HostError(f"Warpsmith fails there: {gist(error)}") from error
-        except (RayError, ConnectionError) as error:
-            raise self._end or HostError(f"Ray has lost it: {gist(error)}") from error
+            raise HostError(f"Warpsmith fails on the node: {gist(error)}") from error
+        except Exception as error:  # Ray Client raises plain ones once its connection is gone
+            if seconds and isinstance(error, TimeoutError):
+                raise
+            raise self._end or HostError(f"Ray has lost the node: {gist(error)}") from error
 
     def _serve(self, method: str, *arguments: object) -> Any:
         with self._calls:
@@ -77,7 +79,9 @@ class RemotePost(Post):
             version = self._get(self._actor.version.remote)
         self._scheduled = True
         if version != (ours := code_digest()):
-            raise HostError(f"its Warpsmith (code {version}) is not the driver's (code {ours}); install the same")
+            raise HostError(
+                f"the node's Warpsmith (code {version}) is not the driver's (code {ours}); install the same"
+            )
         threading.Thread(target=self._answer, daemon=True).start()
         facts: Facts = self._serve("start", self._luggage, self._cores, self.has_gpu)
         return facts
@@ -126,7 +130,7 @@ class RemotePost(Post):
             if self._end:
                 return
             self._end = cause
-            with contextlib.suppress(RayError, ConnectionError):
+            with contextlib.suppress(Exception):
                 if self._scheduled:
                     ray.wait([self._actor.close.remote()], timeout=CLOSING_SECONDS)
                 ray.kill(self._actor)

@@ -15,8 +15,11 @@ from warpsmith.errors import HostError, InputError
 
 ADDRESS = re.compile(r"(ray://)?(?P<host>[\w.-]+|\[[\da-fA-F:]+\]):(?P<port>\d{1,5})")
 KNOCK_SECONDS, CONNECT_SECONDS = 5.0, 60.0
-# No statistics, and no report of a SIGTERM as a crash.
-QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1"}
+VARIABLES = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_AUTO_CONNECT": "0",  # or a call after the connection is lost would start a cluster here
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # or a SIGTERM would be reported as a crash
+}
 
 _lock = threading.Lock()
 _users: list[str] = []  # the address, once for each run
@@ -45,7 +48,7 @@ def gist(error: BaseException) -> str:
 
 
 def _connect(address: str) -> None:
-    os.environ.update(QUIET)
+    os.environ.update(VARIABLES)
     import ray
 
     # Ray would store our command line on the cluster, with any key that it holds.
@@ -63,7 +66,7 @@ def _connect(address: str) -> None:
     try:
         outcome.result(CONNECT_SECONDS)
     except TimeoutError:
-        hint = "" if address.startswith("ray://") else "; from a machine that is none of its nodes, use ray://HOST:10001"
+        hint = "" if address.startswith("ray://") else "; from outside its nodes, use ray://HOST:10001"
         raise HostError(f"no Ray cluster answers at {address} within {CONNECT_SECONDS:.0f} s{hint}") from None
     except Exception as error:
         raise HostError(f"cannot use the Ray cluster at {address}: {gist(error.__cause__ or error)}") from error

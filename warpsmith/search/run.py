@@ -66,8 +66,9 @@ class Run:
         stack.enter_context(connected(settings.ray))
         from warpsmith.fleet.cluster import remote_posts
 
+        posts = remote_posts(luggage, settings.workers, self.listener.warn)
         self.listener.step("loading PyTorch and the problem on the cluster")
-        return [remote_posts(luggage, settings.workers, self.listener.warn)]
+        return [posts]
 
     def _plant(self, source: str, further_seeds: Sequence[str], understudies: Sequence[str], crew: Crew) -> Entry:
         source = cast(source, [*understudies, *further_seeds], crew.facts.target, self.listener.warn)
