@@ -9,9 +9,10 @@ The block has the sizes of Llama 3 8B, in bfloat16. Without a GPU it is tiny, an
 
 import argparse
 import copy
-import importlib.util
+import importlib
 import random
 import statistics
+import sys
 import tempfile
 import time
 import timeit
@@ -69,17 +70,11 @@ class Block(torch.nn.Module):
 
 def export(archive, folder, problem):
     try:
-        warpsmith.export(problem, path := Path(folder, f"{problem}.py"), archive=archive, shipped=not archive)
+        warpsmith.export(problem, Path(folder, f"exported_{problem}.py"), archive=archive, shipped=not archive)
     except warpsmith.InputError as error:
         print(f"{problem} stays with PyTorch: {error}")
         return None
-    return path
-
-
-def load(path):
-    spec = importlib.util.spec_from_file_location(path.stem, path)
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    return module
+    return problem
 
 
 def operators(runs):
@@ -182,10 +177,11 @@ def main():
     parser.add_argument("--only", nargs="+", choices=list(PLAIN), default=list(PLAIN))
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
-        paths = list(filter(None, pool.map(partial(export, options.archive, folder), options.only)))
-        if not paths:
+        problems = list(filter(None, pool.map(partial(export, options.archive, folder), options.only)))
+        if not problems:
             raise SystemExit("there is nothing to export")
-        measure({path.stem: load(path) for path in paths}, options.tokens)
+        sys.path.append(folder)
+        measure({problem: importlib.import_module(f"exported_{problem}") for problem in problems}, options.tokens)
 
 
 if __name__ == "__main__":

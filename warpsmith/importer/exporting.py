@@ -18,9 +18,10 @@ class ModelNew({base}):
 
     def __init__(self, *args, **kwargs):
         super().__init__(*args, **kwargs)
-{evaluating}
+{evaluating}        self._places = [name.rpartition(".")[::2] for name in weights_of(self)]
+
     def forward(self, *inputs):
-        return run(*inputs, *(weight.detach() for weight in weights_of(self).values()))
+        return run(*inputs, *(getattr(self.get_submodule(owner), name).detach() for owner, name in self._places))
 '''
 WITHOUT_WEIGHTS = """\
 class ModelNew(torch.nn.Module):
