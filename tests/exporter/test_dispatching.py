@@ -6,7 +6,7 @@ import pytest
 import torch
 import triton
 
-from warpsmith.exporter.runtime import dispatching
+from warpsmith.exporter.runtime import dispatching, recognizing
 from warpsmith.exporter.runtime.comparing import Problem
 from warpsmith.exporter.runtime.dispatching import Case, Device, Dispatcher, Winner
 from warpsmith.exporter.runtime.operating import Operator
@@ -40,7 +40,7 @@ def operator(kernel, reference=scale, *, large=..., audited=False, returns=torch
     made = Operator("sample", dispatcher, ["x", "gain", "factor"], ["Tensor", "Tensor", "float"], returns)
 
     def run(*arguments, **named):
-        return made(arguments, named)
+        return made.call(arguments, named)
 
     run.explain, run.operator = made.explain, made
     return run
@@ -84,6 +84,7 @@ class Subclass(torch.Tensor):
         lambda x, gain, factor: (x[:1].expand(64, 32), gain, factor),
         lambda x, gain, factor: (torch.randn(1 + 64 * 32)[1:].view(64, 32), gain, factor),
         lambda x, gain, factor: (x[None], gain, factor),
+        lambda x, gain, factor: (x, gain[:1], factor),
         lambda x, gain, factor: (x, gain, 3.0),
         lambda x, gain, factor: (x, gain, 2),
         lambda x, gain, factor: (x, gain, torch.tensor(2.0)),
@@ -96,9 +97,10 @@ class Subclass(torch.Tensor):
 )
 def test_the_reference_serves_what_was_not_verified(change):
     run = operator(kernel := counted(scale), audited=True)
-    arguments = change(*inputs(64, 32))
+    run(*inputs(64, 32))
+    before, arguments = kernel.count, change(*inputs(64, 32))
     torch.testing.assert_close(run(*arguments), scale(*arguments))
-    assert kernel.count == 0
+    assert kernel.count == before > 0
 
 
 def test_the_reference_serves_transforms_and_autocast():
@@ -208,12 +210,11 @@ def test_no_trial_is_made_and_no_workspace_is_begun_within_a_graph(monkeypatch):
     assert workspaces == {1: "zeros", 2: "zeros"}
 
 
-def test_the_cache_is_bounded(monkeypatch):
-    monkeypatch.setattr(dispatching, "MOST_SIGNATURES", 4)
-    run = operator(scale)
-    for rows in range(2, 12):
-        run(*inputs(rows, 8))
-    assert run.operator.dispatcher.choices.cache_info().currsize == 4
+def test_only_the_latest_signatures_are_remembered(monkeypatch):
+    monkeypatch.setattr(recognizing, "MOST_SIGNATURES", 4)
+    recall = recognizing.remembering(decide := counted(lambda signature: signature[0][1]))
+    for rows, decisions in [(2, 1), (3, 2), (3, 2), (4, 3), (5, 4), (6, 5), (3, 5), (2, 6)]:
+        assert (recall(inputs(rows, 8)), decide.count) == ((rows, 8), decisions)
 
 
 @pytest.mark.parametrize("wrap", [lambda function: function, compiled])
@@ -252,6 +253,14 @@ def test_the_operator_is_sound_and_compiles_for_any_size():
         before, (x, gain, _) = kernel.count, inputs(rows, 16)
         torch.testing.assert_close(function(x, gain), scale(x + 1, gain, 2.0).view(-1))
         assert kernel.count == before + 2
+
+
+def test_a_reference_may_read_values_unless_it_is_being_compiled():
+    def reference(x, gain, factor):
+        return scale(x, gain, factor) if torch.compiler.is_compiling() or gain.any() else 0 * x
+
+    arguments = inputs(33, 40)
+    torch.testing.assert_close(compiled(operator(scale, reference))(*arguments), scale(*arguments))
 
 
 @pytest.mark.parametrize("wrap", [lambda function: function, compiled])

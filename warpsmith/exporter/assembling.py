@@ -42,7 +42,7 @@ explain = OPERATOR.explain
 
 def run(*arguments, **named):
     """Takes and returns what the reference does: ({signature})."""
-    return OPERATOR(arguments, named)
+    return OPERATOR.call(arguments, named)
 
 
 def test_export():

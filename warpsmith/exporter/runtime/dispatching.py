@@ -1,6 +1,5 @@
 """Chooses, once for each signature, between a kernel and the reference."""
 
-import functools
 import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,9 +9,9 @@ import triton
 
 from warpsmith.exporter.runtime.comparing import Function, Inconclusive, Problem, tensors_in
 from warpsmith.exporter.runtime.devices import identify, is_capturing, keeps_memory, on_device, stream_of
+from warpsmith.exporter.runtime.recognizing import remembering
 from warpsmith.exporter.runtime.signatures import Coverage, Signature, placeless, reach, signature_of, tensors_of
 
-MOST_SIGNATURES = 1024
 CPU = torch.device("cpu")
 
 
@@ -52,12 +51,12 @@ class Dispatcher:
         self.written = sorted({*problem.updated, *problem.spent})
         self.checked = {case.label: signature_of(case.arguments) for case in cases}
         self.own = {placeless(self.checked[case.label]) for case in cases if not case.derived}
-        self.choices = functools.lru_cache(MOST_SIGNATURES)(self._choose)
+        self.choices = remembering(self._choose)
         self.keepers: set[Function] = set()  # of workspaces
 
     def choose(self, arguments: Sequence[Any]) -> Choice:
         try:
-            choice = self.choices(signature_of(arguments))
+            choice: Choice = self.choices(arguments)
         except (TypeError, RuntimeError) as error:  # such as a subclass, or a sparse tensor
             return Choice(f"the reference: {error}")
         if self.written and choice.kernel and self._overlap(arguments):

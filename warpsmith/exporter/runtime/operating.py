@@ -4,6 +4,7 @@ import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -62,7 +63,7 @@ class Operator:
         self.count = None if returns is list or returns is tuple else len(leaves_of(returns))
         self.op = None if types is None else self._register(name, types)
 
-    def __call__(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    def call(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
         if named:
             rest = self.names[len(arguments) : len(arguments) + len(named)]
             if set(rest) != set(named):
@@ -138,8 +139,12 @@ class Operator:
 
     def _outline(self, *arguments: Any) -> Any:
         shapes = getattr(torch._guards.detect_fake_mode(arguments), "shape_env", None)
-        # Sizes that depend on values, as in a sparse reference, stay within the operator.
-        with shapes.ignore_fresh_unbacked_symbols() if shapes else contextlib.nullcontext():
+        with (
+            # Sizes that depend on values, as in a sparse reference, stay within the operator.
+            shapes.ignore_fresh_unbacked_symbols() if shapes else contextlib.nullcontext(),
+            # A reference may have a branch for compilers, which reads no values. Not every PyTorch sets this here.
+            mock.patch.object(torch.compiler, "_is_compiling_flag", True),
+        ):
             outputs = leaves_of(self.reference(*arguments))
         return self._as_declared([output.new_empty(output.shape) for output in outputs])
 

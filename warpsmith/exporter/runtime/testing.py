@@ -77,7 +77,7 @@ class SelfTest(NamedTuple):
         arguments = list(made) if isinstance(made, list | tuple) else [made]
 
         def exported(*arguments: Any) -> Any:
-            return self.operator(arguments, {})
+            return self.operator.call(arguments, {})
 
         row: dict[str, Any] = {"case": label, "time_us": None, "eager_us": None, "header_us": None}
         with torch.no_grad():
