@@ -1,7 +1,6 @@
 """Whoever answers a prompt: a model behind an OpenAI-compatible endpoint, or a program."""
 
 import contextlib
-import ctypes
 import os
 import re
 import shlex
@@ -18,6 +17,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from warpsmith.agents.llm.meter import Meter, Usage
 from warpsmith.errors import InputError
+from warpsmith.lifetime import die_with_parent
 from warpsmith.limits import REPLY_BYTES
 from warpsmith.prompts import Prompt
 from warpsmith.settings import Settings
@@ -25,7 +25,6 @@ from warpsmith.settings import Settings
 RETRIES = 3
 REPLY_SECONDS = 900.0
 TOO_LONG = re.compile(r"context|too long|too many tokens|maximum.{0,30}length", re.IGNORECASE)
-PR_SET_PDEATHSIG = 1
 
 
 class Reply(NamedTuple):
@@ -178,7 +177,6 @@ class Command:
         if not (self.words and shutil.which(self.words[0])):
             raise InputError(f"the agent command {command!r} names no program that can be run")
         self._running: set[subprocess.Popen[bytes]] = set()
-        self._prctl = ctypes.CDLL(None).prctl
 
     def close(self) -> None:
         for process in list(self._running):
@@ -199,7 +197,7 @@ class Command:
                 stdout=reply,
                 stderr=errors,
                 start_new_session=True,
-                preexec_fn=lambda: self._prctl(PR_SET_PDEATHSIG, signal.SIGKILL),
+                preexec_fn=die_with_parent,
             ) as process:
                 self._running.add(process)
                 deadline = time.monotonic() + REPLY_SECONDS

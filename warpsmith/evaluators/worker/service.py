@@ -1,12 +1,10 @@
 """A worker's life: it settles in its scratch folder, confines itself, and answers calls until it is killed."""
 
 import contextlib
-import ctypes
 import importlib
 import inspect
 import os
 import resource
-import signal
 import socket
 import sys
 import tempfile
@@ -20,8 +18,7 @@ from warpsmith.errors import HostError, InputError
 from warpsmith.evaluators.messages import Birth, Rejected
 from warpsmith.evaluators.wire import Wire
 from warpsmith.evaluators.worker import sandbox
-
-PR_SET_PDEATHSIG = 1
+from warpsmith.lifetime import die_with_parent
 
 
 class Service:
@@ -74,7 +71,7 @@ def cache_folder() -> Path:
 
 
 def start(birth: Birth, scratch: Path, failure: str) -> NoReturn:
-    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    die_with_parent()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     # A cache that candidates shared would let one of them plant binaries for the others.
     compiled = birth.inherit or (scratch if birth.memory_bytes else cache_folder() / "triton")
@@ -131,5 +128,5 @@ def serve(name: str, failure: str = "") -> NoReturn:
 
 
 if __name__ == "__main__":
-    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    die_with_parent()
     importlib.import_module("warpsmith.evaluators.worker.service").serve(sys.argv[1])
