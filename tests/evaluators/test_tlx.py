@@ -29,3 +29,9 @@ def test_what_the_simulator_lacks_is_unchecked(evaluators):
     result = evaluators(PATH.with_name("problem.py").read_text()).check(source)
     assert result.verdict == "unchecked"
     assert "inline" in result.reason
+
+
+def test_the_search_for_races_reports_the_simulators_fault(evaluators):
+    evaluator = evaluators(PATH.with_name("problem.py").read_text())
+    source = read_kernel(PATH).replace("arrive_count=CONSUMERS", "arrive_count=3")
+    assert evaluator.attempt(source, evaluator.look_for_races, lambda result: result.verdict) == "deadlock"

@@ -284,7 +284,8 @@ update = family(
     """,
 )
 update("in place, infinities, a scalar, derived shapes", "correct")
-update("refuses a derived shape", "correct", "    out, summed =", "    assert len(x) % 2048 == 0\n    out, summed =")
+REFUSAL = "    assert len(x) % 2048 == 0, 'it takes whole blocks, on CUDA'\n"
+update("refuses a derived shape", "correct", "    out, summed =", f"{REFUSAL}    out, summed =")
 update("silently wrong on a derived shape", "wrong", "triton.cdiv(len(x), 2048)", "len(x) // 2048")
 update("skips the update", "wrong", "mask=inside) + x", "mask=inside)", says="output 2")
 update("finite for infinite", "wrong", '-float("inf")', "-3e38")

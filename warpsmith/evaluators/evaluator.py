@@ -17,7 +17,7 @@ from warpsmith.evaluators.build import Build
 from warpsmith.evaluators.dossier import Dossier
 from warpsmith.evaluators.examiner import Examiner
 from warpsmith.evaluators.hearing import Hearing
-from warpsmith.evaluators.messages import SIMULATED, Rejected, Spec
+from warpsmith.evaluators.messages import Rejected, Spec
 from warpsmith.evaluators.plan import Recording
 from warpsmith.evaluators.processes import Nursery
 from warpsmith.evaluators.station import Station
@@ -203,7 +203,7 @@ class Evaluator:
                 dossier.build.simulate(self._examiner_for_cpu(), thorough=False)
             dossier.note("the simulator's search for races")
         except Rejected as error:
-            if error.verdict.rejected and SIMULATED in error.reason:
+            if error.verdict.rejected and error.origin == "simulator":
                 raise
         except InputError as error:
             self.warn(f"TLX kernels go unsimulated, as the problem does not run on a CPU: {error}")

@@ -1,23 +1,33 @@
 """What the parent and its workers say to each other, apart from plans."""
 
 from pathlib import Path
+from typing import Literal
 
 from warpsmith.evaluators.plan import Packed
 from warpsmith.limits import REASON_CHARACTERS
 from warpsmith.records import Accuracy, Ratio, Record, Verdict
 from warpsmith.targets import Target, Toolchain
 
-SIMULATED = "(simulated on"  # ends the reason of a fault that the simulator has found
+# A fault that the simulator has found, or an exception out of the kernel file that leaves the device usable.
+Origin = Literal["simulator", "python"]
 
 
 class Rejected(Exception):
     """Ends a candidate's evaluation with a verdict."""
 
-    def __init__(self, verdict: Verdict, reason: str, accuracy: Accuracy | None = None, *, doubtful: bool = False):
+    def __init__(
+        self,
+        verdict: Verdict,
+        reason: str,
+        accuracy: Accuracy | None = None,
+        *,
+        doubtful: bool = False,
+        origin: Origin | None = None,
+    ) -> None:
         if len(reason) > REASON_CHARACTERS:
             reason = f"{reason[: REASON_CHARACTERS // 2]}\n[...]\n{reason[-REASON_CHARACTERS // 2 :]}"
         super().__init__(reason)
-        self.verdict, self.reason, self.accuracy = verdict, reason, accuracy
+        self.verdict, self.reason, self.accuracy, self.origin = verdict, reason, accuracy, origin
         self.doubtful = doubtful  # the host may be to blame, so it must happen twice to count
 
 

@@ -18,7 +18,7 @@ from pydantic import TypeAdapter
 
 from warpsmith.errors import HostError, InputError
 from warpsmith.evaluators.interpreters import zygote_command
-from warpsmith.evaluators.messages import Birth, Rejected
+from warpsmith.evaluators.messages import Birth, Origin, Rejected
 from warpsmith.evaluators.wire import Wire
 from warpsmith.limits import CAPTURED_OUTPUT_BYTES, REASON_CHARACTERS
 from warpsmith.records import Accuracy, Verdict
@@ -150,13 +150,13 @@ class Worker:
             if tag == "value":
                 return adapter(reply).validate_json(body)
             if tag == "rejected":
-                kind = tuple[Verdict, str, Accuracy | None, bool]
-                verdict, reason, accuracy, doubtful = adapter(kind).validate_json(body)
+                kind = tuple[Verdict, str, Accuracy | None, bool, Origin | None]
+                verdict, reason, accuracy, doubtful, origin = adapter(kind).validate_json(body)
                 if verdict is Verdict.CORRECT:
                     raise ValueError("only the judge calls a kernel correct")
                 if verdict is Verdict.COMPILE_ERROR and "error" in self.printed:  # MLIR explains itself there
                     reason += "\n" + "\n".join(line for line in self.printed.splitlines() if "error" in line)
-                raise Rejected(verdict, reason, accuracy, doubtful=doubtful)
+                raise Rejected(verdict, reason, accuracy, doubtful=doubtful, origin=origin)
             cause = adapter(str).validate_json(body)
         except (EOFError, OSError):
             raise self._death() from None

@@ -20,7 +20,6 @@ from warpsmith.evaluators.worker.recorder import NeedsData, unwatched
 from warpsmith.evaluators.worker.replay import Replay
 from warpsmith.evaluators.worker.runner import Runner
 from warpsmith.evaluators.worker.tunings import Tunings
-from warpsmith.records import Verdict
 from warpsmith.targets import Target
 
 SIMULATED_PROCESSORS = 2  # so that a persistent kernel takes several tiles of a small case
@@ -191,8 +190,7 @@ def refusable(case: Case) -> Any:
     try:
         yield
     except Rejected as error:
-        raised = error.verdict in (Verdict.CRASH, Verdict.COMPILE_ERROR) and "\nat line" in error.reason
-        if not (case.derived and raised and "CUDA" not in error.reason):
+        if not (case.derived and error.origin == "python"):
             raise
 
 

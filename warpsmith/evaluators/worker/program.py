@@ -11,7 +11,7 @@ import torch
 from triton.compiler.errors import CompilationError
 from triton.runtime.errors import OutOfResources
 
-from warpsmith.evaluators.messages import SIMULATED, Case, Rejected
+from warpsmith.evaluators.messages import Case, Origin, Rejected
 from warpsmith.evaluators.plan import Call, Plan
 from warpsmith.evaluators.worker import standin, values
 from warpsmith.evaluators.worker.memory import POISONS, Guarded
@@ -92,7 +92,7 @@ def explained(case: Case, recorder: Recorder | None = None, *, importing: bool =
     except (Rejected, NeedsData):
         raise
     except Fault as fault:
-        raise Rejected(Verdict(fault.verdict), f"{fault} {SIMULATED} {case.label})") from None
+        raise Rejected(Verdict(fault.verdict), f"{fault} (simulated on {case.label})", origin="simulator") from None
     except BaseException as error:
         frames = traceback.extract_tb(error.__traceback__)
         compiling = isinstance(error, CompilationError | OutOfResources) or any(f.name == "compile" for f in frames)
@@ -100,7 +100,10 @@ def explained(case: Case, recorder: Recorder | None = None, *, importing: bool =
         place = f"line {ours[-1].lineno} (`{ours[-1].line}`), " if ours else ""
         verdict = Verdict.COMPILE_ERROR if compiling or importing else Verdict.CRASH
         reason = f"{describe(error)}\nat {place}on {case.label}"
-        raise Rejected(verdict, reason, doubtful=isinstance(error, torch.OutOfMemoryError)) from None
+        # Triton's launcher has no class of its own for the driver's errors.
+        from_device = isinstance(error, RuntimeError) and "CUDA" in str(error)
+        origin: Origin | None = "python" if ours and not from_device else None
+        raise Rejected(verdict, reason, doubtful=isinstance(error, torch.OutOfMemoryError), origin=origin) from None
 
 
 def describe(error: BaseException) -> str:

@@ -119,7 +119,7 @@ def serve(name: str, failure: str = "") -> NoReturn:
             wire.send("value", value, [value] if isinstance(value, WithHandle) else [])
         except Rejected as error:
             reason = error.reason.encode(errors="replace").decode()
-            wire.send("rejected", (error.verdict, reason, error.accuracy, error.doubtful))
+            wire.send("rejected", (error.verdict, reason, error.accuracy, error.doubtful, error.origin))
         except (InputError, HostError) as error:
             wire.send("input" if isinstance(error, InputError) else "host", str(error))
         except Exception as error:
