@@ -1,5 +1,6 @@
 import random
 import sqlite3
+import subprocess
 
 import pytest
 from samples import GPU, KERNEL, NO_GPU, PROBLEM, candidate, open_shelf, timed, write_problem
@@ -7,7 +8,7 @@ from samples import GPU, KERNEL, NO_GPU, PROBLEM, candidate, open_shelf, timed, 
 from warpsmith import targets
 from warpsmith.archive import Archive
 from warpsmith.archive.history import history
-from warpsmith.errors import InputError
+from warpsmith.errors import HostError, InputError
 from warpsmith.problems.files import read_problem
 from warpsmith.records import Entry, Result, Verdict
 
@@ -137,6 +138,34 @@ def test_reads_while_another_writes(tmp_path):
     with archive.database.transaction():
         archive.database.query("DELETE FROM results")
         assert column(Archive(tmp_path / "warpsmith.db"), "id") == [SEED.id]
+
+
+def test_a_checkpoint_keeps_writers_out_and_waits_for_no_reader(tmp_path, monkeypatch):
+    monkeypatch.setattr("warpsmith.archive.database.CHECKPOINT_SECONDS", 0)
+    archive, shelf = open_shelf(tmp_path)
+    rival, connect, met = sqlite3.connect(archive.database.path, timeout=0), archive.database._connect, []
+
+    def connect_for_the_checkpoint():
+        second = connect()
+        second.set_trace_callback(lambda sql: met.append((sql, archive.database._connection.in_transaction)))
+        return second
+
+    monkeypatch.setattr(archive.database, "_connect", connect_for_the_checkpoint)
+    shelf.record(SEED, timed(2.0), crowned=True)
+    assert met == [("PRAGMA wal_checkpoint(PASSIVE)", True)]
+    subprocess.run(["cp", archive.database.path, tmp_path / "copy.db"], check=True)  # our own close would drop locks
+    assert column(Archive(tmp_path / "copy.db"), "id") == [SEED.id]
+    rival.execute("BEGIN").execute("SELECT * FROM results")
+    shelf.record(candidate(KERNEL + "x = 1\n"), timed(1.0))
+    assert len(column(archive, "id")) == 2
+
+
+def test_an_old_sqlite_and_broken_text_are_named(tmp_path, monkeypatch):
+    with pytest.raises(InputError, match=r"only UTF-8 text, which 'caf\\udce9'"):
+        open_shelf(tmp_path)[1].add(candidate().model_copy(update={"note": "caf\udce9"}))
+    monkeypatch.setattr("sqlite3.sqlite_version_info", (3, 34, 1))
+    with pytest.raises(HostError, match=r"SQLite 3\.37 or later"):
+        open_shelf(tmp_path)
 
 
 def sqlite_file(statement):

@@ -9,11 +9,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from warpsmith.errors import InputError
+from warpsmith.errors import HostError, InputError
 
 APPLICATION_ID = int.from_bytes(b"WARP")
 FORMAT = 1
 CHECKPOINT_SECONDS = 2.0
+LEAST_SQLITE = (3, 37)  # for STRICT tables
 SHIPPED = Path(__file__).resolve().with_name("shipped.db")
 
 
@@ -29,22 +30,26 @@ def address(path: Path) -> str:
 
 class Database:
     def __init__(self, path: Path, *, create: bool) -> None:
+        if sqlite3.sqlite_version_info < LEAST_SQLITE:
+            least = ".".join(map(str, LEAST_SQLITE))
+            raise HostError(f"archives need SQLite {least} or later, and this Python has {sqlite3.sqlite_version}")
         if not create and not path.exists():
             raise InputError(f"there is no archive at {path}; `warpsmith evolve` makes one")
         if create and path.exists() and is_read_only(path):
             raise InputError(f"the archive {path} or its folder is read-only")
         self.path = path
         self._lock = threading.RLock()
-        self._checkpointed = 0.0
+        self._address, self._checkpointed = address(path), 0.0
         with self._explained():
-            self._connection = sqlite3.connect(
-                address(path), uri=True, timeout=60, isolation_level=None, check_same_thread=False
-            )
+            self._connection = self._connect()
         try:
             self._prepare(create)
         except BaseException:
             self._connection.close()
             raise
+
+    def _connect(self) -> sqlite3.Connection:
+        return sqlite3.connect(self._address, uri=True, timeout=60, isolation_level=None, check_same_thread=False)
 
     def _prepare(self, create: bool) -> None:
         identity = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
@@ -64,6 +69,7 @@ class Database:
         if version > FORMAT:
             raise InputError(f"{self.path} has format {version}, and this Warpsmith reads up to {FORMAT}; upgrade it")
         self.query("PRAGMA foreign_keys = ON")
+        self.query("PRAGMA wal_autocheckpoint = 0")  # `_checkpoint` does it
         if create:
             with contextlib.suppress(InputError):  # the switch does not wait for a rival, who makes it too
                 self.query("PRAGMA journal_mode = WAL")
@@ -82,7 +88,11 @@ class Database:
 
     def query(self, sql: str, *values: object) -> list[Any]:
         with self._lock, self._explained():
-            return self._connection.execute(sql, values).fetchall()
+            try:
+                return self._connection.execute(sql, values).fetchall()
+            except UnicodeEncodeError as error:  # such as the name of a file in another encoding
+                near = error.object[max(0, error.start - 40) : error.end + 40]
+                raise InputError(f"an archive holds only UTF-8 text, which {near!a} is not") from error
 
     def insert(self, table: str, conflict: str = "ABORT", /, **columns: object) -> list[Any]:
         """Gives a row for each one that went in."""
@@ -102,8 +112,18 @@ class Database:
                 self.query(f"BEGIN {kind}")
                 yield
             if kind == "IMMEDIATE" and time.monotonic() > self._checkpointed + CHECKPOINT_SECONDS:
-                self.query("PRAGMA wal_checkpoint(PASSIVE)")  # so that the main file alone is nearly whole
-                self._checkpointed = time.monotonic()
+                self._checkpoint()
+
+    def _checkpoint(self) -> None:
+        """Makes the main file alone nearly whole, and waits for no reader.
+
+        Before SQLite 3.51.3, a checkpoint that meets another run's commit can corrupt the file. So the write lock is
+        held meanwhile, which takes a second connection.
+        """
+        with self._explained(), self._connection, contextlib.closing(self._connect()) as second:
+            self.query("BEGIN IMMEDIATE")
+            second.execute("PRAGMA wal_checkpoint(PASSIVE)")
+        self._checkpointed = time.monotonic()
 
     def close(self) -> None:
         with self._lock:

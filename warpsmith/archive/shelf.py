@@ -205,14 +205,12 @@ class Shelf:
         rows = self.database.query("SELECT verdict, count(*) FROM results WHERE contest = ? GROUP BY 1", self.contest)
         return Counter({Verdict(verdict): count for verdict, count in rows})
 
-    def latest_exchange(self, author: str, *, answered: bool) -> Exchange | None:
-        where = "problem = ? AND author = ? AND (reply NOT NULL) = ? ORDER BY created DESC LIMIT 1"
-        return next((found for _, found in read_exchanges(self.database, where, self.problem, author, answered)), None)
+    def latest_answered(self, author: str) -> Exchange | None:
+        where = "problem = ? AND author = ? AND reply NOT NULL ORDER BY created DESC LIMIT 1"
+        return next((found for _, found in read_exchanges(self.database, where, self.problem, author)), None)
 
     def log(self, exchange: Exchange) -> int:
         """Stores an exchange, or replaces the one with its id."""
-        fields = exchange.model_dump()
-        number: int = self.database.insert("exchanges", "REPLACE", problem=self.problem, created=time.time(), **fields)[
-            0
-        ][0]
-        return number
+        fields = exchange.model_dump() | {"problem": self.problem, "created": time.time()}
+        [(number, *_)] = self.database.insert("exchanges", "REPLACE", **fields)
+        return int(number)

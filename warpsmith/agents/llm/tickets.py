@@ -34,7 +34,7 @@ def repair_of(shelf: Shelf, exchange: Exchange) -> Task | None:
 
 def issue(shelf: Shelf, role: Role | None, parent: str | None, *, brief: bool) -> Exchange:
     """A failed reply is followed by its repair, and a failed repair by a new task."""
-    latest = shelf.latest_exchange(AUTHOR, answered=True)
+    latest = shelf.latest_answered(AUTHOR)
     follow_up = latest and not parent and (role == "repair" or (not role and latest.role != "repair"))
     task = repair_of(shelf, latest) if latest and follow_up else None
     task = task or tasks.choose(shelf, random.Random(), role, shelf.known(parent) if parent else None)
