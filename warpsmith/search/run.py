@@ -41,7 +41,9 @@ class Run:
         if not (settings.model or settings.agent_command):
             return []
         from warpsmith.agents.llm.author import Author
-        from warpsmith.agents.llm.writers import Command, Model, Writer
+        from warpsmith.agents.llm.command import Command
+        from warpsmith.agents.llm.model import Model
+        from warpsmith.agents.llm.writers import Writer
 
         writers: list[Writer] = [Model(model, settings, self.meter) for model in dict.fromkeys(settings.model)]
         writers += [Command(settings.agent_command)] if settings.agent_command else []

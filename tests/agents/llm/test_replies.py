@@ -64,3 +64,10 @@ def test_unusable_replies_say_why(reply, cause):
 def test_hypotheses():
     reply = "<think>Hypothesis: no</think>\n**Hypothesis:** one\n2. Hypothesis 2: two\n- hypothesis: three"
     assert replies.hypotheses(reply) == ["one", "two", "three"]
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [("\t", "    "), ("    ", "\t"), ("\t", "\t")])
+def test_tabs_match_spaces_and_the_kernel_keeps_its_own(ours, theirs):
+    old, new = "    return out", "    if x.numel():\n        pass\n    return out"
+    edited = replies.kernel(edit(old, new).replace("    ", theirs), KERNEL.replace("    ", ours))
+    assert edited == KERNEL.replace(old, new).replace("    ", ours)

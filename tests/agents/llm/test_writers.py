@@ -1,12 +1,15 @@
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from endpoint import Endpoint, completion, failure
 
 from warpsmith.agents.base import Spent
+from warpsmith.agents.llm.command import Command
 from warpsmith.agents.llm.meter import Meter
-from warpsmith.agents.llm.writers import Command, Model, PromptTooLong, Unavailable
+from warpsmith.agents.llm.model import Model
+from warpsmith.agents.llm.writers import PromptTooLong, Unavailable
 from warpsmith.errors import InputError
 from warpsmith.limits import REPLY_BYTES
 from warpsmith.prompts import Prompt
@@ -35,16 +38,57 @@ def test_sends_only_what_was_set():
     assert endpoint.requests[1] == endpoint.requests[0] | {"temperature": 0, "max_completion_tokens": 900}
 
 
-def test_falls_back_to_the_older_name_of_the_limit():
-    with Endpoint(failure(400, "unknown field max_completion_tokens"), completion("hello")) as endpoint:
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        failure(400, "unknown field max_completion_tokens"),
+        (422, {"detail": [{"loc": ["body", "max_completion_tokens"], "msg": "Extra inputs are not permitted"}]}, {}),
+    ],
+)
+def test_falls_back_to_the_older_name_of_the_limit(refusal):
+    with Endpoint(refusal, completion("hello")) as endpoint:
         assert model(endpoint, reply_tokens=900).write(PROMPT).text == "hello"
     assert endpoint.requests[1]["max_tokens"] == 900
 
 
-def test_honours_retry_after(sleeps):
-    with Endpoint(failure(429, "slow down", Retry_After="7"), completion("hello")) as endpoint:
+@pytest.mark.parametrize("seconds", [7, 300])
+def test_honours_retry_after(sleeps, seconds):
+    with Endpoint(failure(429, "slow down", Retry_After=seconds), completion("hello")) as endpoint:
         assert model(endpoint).write(PROMPT).text == "hello"
-    assert sleeps == [7]
+    assert sleeps == [seconds]
+
+
+def test_an_endpoint_that_has_answered_gets_more_patience():
+    with Endpoint(completion("one"), *[failure(429, "slow down")] * 8, completion("two")) as endpoint:
+        writer = model(endpoint)
+        assert [writer.write(PROMPT).text for _ in range(2)] == ["one", "two"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause", "lasting"),
+    [
+        (failure(409, "busy"), "409: busy", False),
+        ((429, {"error": {"message": "pay up", "code": "insufficient_quota"}}, {}), "429: pay up", True),
+        ((404, {"error": "no such model"}, {}), "404: no such model", True),
+        ((403, b"ask your proxy", {}), "403: ask your proxy", True),
+    ],
+)
+def test_an_error_has_its_cause(answer, cause, lasting):
+    with Endpoint(answer) as endpoint, pytest.raises(Unavailable, match=cause) as raised:
+        model(endpoint).write(PROMPT)
+    assert raised.value.lasting == lasting
+
+
+def test_a_lost_reply_is_not_asked_for_again_and_counts_in_full(monkeypatch):
+    monkeypatch.setattr("warpsmith.agents.llm.model.REPLY_SECONDS", 0.05)
+    over = threading.Event()
+    with Endpoint(lambda _: over.wait() and (200, b"", {})) as endpoint:
+        writer = model(endpoint, max_tokens=50_000)
+        with pytest.raises(Unavailable, match="sent no reply"):
+            writer.write(PROMPT)
+        over.set()
+    assert len(endpoint.requests) <= 1
+    assert 16_000 < writer.meter.tokens < 18_000
 
 
 @pytest.mark.parametrize(
@@ -63,6 +107,8 @@ def test_retries_are_bounded(bad):
     [
         (completion(None, reasoning_content="hmm"), "", "empty"),
         (completion("def ru", "length"), "def ru", "cut off"),
+        (completion("def ru", "content_filter"), "def ru", "content filter"),
+        (completion(None, refusal="not today"), "", "refused: not today"),
         (completion([{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]), "ab", ""),
     ],
 )
@@ -99,8 +145,14 @@ def test_follows_no_redirect():
     assert not other.requests
 
 
-def test_a_key_that_is_echoed_goes_no_further(monkeypatch):
+def test_an_empty_variable_names_no_endpoint(monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", "")
     monkeypatch.setenv("OPENAI_API_KEY", "sk-0123456789")
+    assert Model("m", Settings(), Meter(Settings())).client.base_url.host == "api.openai.com"
+
+
+def test_a_key_that_is_echoed_goes_no_further(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-0123456789\r")  # as from a file with CRLF
     with Endpoint(completion("you sent sk-0123456789"), failure(401, "bad key sk-0123456789")) as endpoint:
         assert model(endpoint).write(PROMPT).text == "you sent [key]"
         with pytest.raises(Unavailable, match=r"bad key \[key\]"):

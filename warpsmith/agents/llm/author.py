@@ -60,14 +60,18 @@ class Author:
         if self._retired or not (task := self._next_task(lab)):
             return False
         state = State(lab=lab, task=task, exchange=None, repairs=0, fruitful=False)
+        outages = self._outages
         try:
             fruitful = run_privately(self._graph, state, most_steps=4 * (MOST_REPAIRS + 2))["fruitful"]
         except Unavailable as error:
-            self._outages += 1
+            if self._outages == outages or not self._answered:  # calls that fail side by side are one outage
+                self._outages += 1
             if not self._answered and (error.lasting or self._outages >= MOST_OUTAGES):
                 raise InputError(str(error)) from None
             if self._outages >= MOST_OUTAGES:
                 self._retire(str(error))
+            else:
+                self.warn(f"{self.name} will be asked again: {error}")
             return True
         self._barren = 0 if fruitful else self._barren + 1
         if self._barren >= MOST_BARREN_ATTEMPTS:

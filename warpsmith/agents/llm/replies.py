@@ -16,6 +16,7 @@ HYPOTHESIS = re.compile(r"^[^\w\n]*(?:\d+\W{1,4})?Hypothesis[^:\n]{0,8}:[* ]*(.+
 THOUGHTS = ("think", "thinking", "reasoning")
 RUN = re.compile(r"^(def run\b|run\s*=)", re.MULTILINE)
 HYPOTHESIS_CHARACTERS = 800
+TAB = 4
 
 
 class Unusable(Exception):
@@ -75,12 +76,24 @@ def _changes(text: str) -> list[Edit | str]:
     return found
 
 
+def _plain(line: str) -> str:
+    return line.rstrip().expandtabs(TAB)
+
+
+def _indented_like(source: str, line: str) -> str:
+    """Python refuses a block that is indented with both tabs and spaces."""
+    text = line.lstrip(" \t")
+    indent = line.removesuffix(text).expandtabs(TAB)
+    return (indent.replace(" " * TAB, "\t") if "\n\t" in source else indent) + text
+
+
 def _apply(source: str, number: int, edit: Edit) -> str:
-    lines, old = source.split("\n"), [line.rstrip() for line in edit.old]
-    stripped = [line.rstrip() for line in lines]
+    lines, old = source.split("\n"), [*map(_plain, edit.old)]
+    stripped = [*map(_plain, lines)]
     places = [at for at in range(len(lines)) if stripped[at : at + len(old)] == old]
     if any(old) and len(places) == 1:
-        return "\n".join([*lines[: places[0]], *edit.new, *lines[places[0] + len(old) :]])
+        new = [_indented_like(source, line) for line in edit.new]
+        return "\n".join([*lines[: places[0]], *new, *lines[places[0] + len(old) :]])
     if any(old) and not places and source.count(part := "\n".join(edit.old)) == 1:  # it starts or ends within a line
         return source.replace(part, "\n".join(edit.new))
     trouble = f"occurs {len(places)} times in" if len(places) > 1 and any(old) else "does not match"
