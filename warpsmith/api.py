@@ -3,24 +3,36 @@
 The slow imports are made where they are needed, so that the quick functions start quickly.
 """
 
+import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING, Literal, Unpack, overload
 
 from warpsmith import exporter, seeds
 from warpsmith.archive import Archive, ContestRow, Row, Winners, database, merging
 from warpsmith.archive.history import History, history
 from warpsmith.archive.shipped import reading
+from warpsmith.display import visible
 from warpsmith.errors import InputError
 from warpsmith.importer.creating import new as new
 from warpsmith.problems.files import Problem, read_problem
 from warpsmith.records import Entry, Exchange, Result, Role
 from warpsmith.search.progress import Listener, Progress
-from warpsmith.settings import Settings
+from warpsmith.settings import Given, Settings
 
 if TYPE_CHECKING:
     from warpsmith.importer.scores import Report
 
 PathLike = str | Path
+
+
+class Logged(Listener):
+    """The default. Where logging is not set up, its warnings go to standard error."""
+
+    def step(self, doing: str) -> None:
+        logging.getLogger("warpsmith").info("%s", visible(doing))
+
+    def warn(self, message: str) -> None:
+        logging.getLogger("warpsmith").warning("%s", visible(message))
 
 
 def _read(kernel: PathLike, problem: PathLike | None, entry: str) -> tuple[str, Problem]:
@@ -42,13 +54,13 @@ def evolve(
     *,
     entry: str = "run",
     listener: Listener | None = None,
-    **settings: Any,
+    **settings: Unpack[Given],
 ) -> Progress:
     """Searches for faster variants of a kernel file or a bundled seed. Calling it again continues."""
     from warpsmith.search.session import Session
 
     source, loaded = _read(seed, problem, entry)
-    with Session(loaded, Settings.load(**settings), listener or Listener()) as session:
+    with Session(loaded, Settings.load(**settings), listener or Logged()) as session:
         from warpsmith.search.run import Run  # while the workers' torch loads
 
         return Run(session).evolve(source, understudies=seeds.understudies(seed))
@@ -61,13 +73,13 @@ def check(
     entry: str = "run",
     timed: bool = False,
     listener: Listener | None = None,
-    **settings: Any,
+    **settings: Unpack[Given],
 ) -> Result:
     """One verdict, which is not stored. If `timed`, a correct kernel is also measured against the baselines."""
     from warpsmith.evaluators.evaluator import Evaluator
 
     source, loaded = _read(kernel, problem, entry)
-    with Evaluator(loaded.path, Settings.load(**settings), (listener or Listener()).warn) as evaluator:
+    with Evaluator(loaded.path, Settings.load(**settings), (listener or Logged()).warn) as evaluator:
         evaluator.start(timed=timed)
         return evaluator.check(source, timed=timed)
 
@@ -81,27 +93,36 @@ def suite(
     work: PathLike | None = None,
     retry: bool = False,
     listener: Listener | None = None,
-    **settings: Any,
+    **settings: Unpack[Given],
 ) -> "Report":
     """Evolves each KernelBench problem in a folder, or a random sample of them. Calling it again resumes."""
     from warpsmith.importer.suite import Suite
 
     chosen = Settings.load(**settings)
-    runner = Suite(Path(work or f"{chosen.archive}.suite"), precision, chosen, listener or Listener())
+    runner = Suite(Path(work or f"{chosen.archive}.suite"), precision, chosen, listener or Logged())
     return runner.run(Path(folder), sample, seed, retry=retry)
 
 
 @overload
-def leaderboard(problem: str | None = None, *, by_device: Literal[False] = False, **how: Any) -> list[Row]: ...
+def leaderboard(
+    problem: str | None = None,
+    *,
+    top: int | None = None,
+    by_device: Literal[False] = False,
+    shipped: bool | None = None,
+    **settings: Unpack[Given],
+) -> list[Row]: ...
 @overload
-def leaderboard(problem: str | None = None, *, by_device: Literal[True], **how: Any) -> list[Winners]: ...
+def leaderboard(
+    problem: str | None = None, *, by_device: Literal[True], shipped: bool | None = None, **settings: Unpack[Given]
+) -> list[Winners]: ...
 def leaderboard(
     problem: str | None = None,
     *,
     top: int | None = None,
     by_device: bool = False,
     shipped: bool | None = None,
-    **settings: Any,
+    **settings: Unpack[Given],
 ) -> list[Row] | list[Winners]:
     """The candidates that are not rejected, by problem and device, best first.
 
@@ -116,7 +137,8 @@ def leaderboard(
         return archive.leaderboard(problem, chosen.target, top)
 
 
-def show(id: str, *, shipped: bool | None = None, **settings: Any) -> History:
+def show(id: str, *, shipped: bool | None = None, **settings: Unpack[Given]) -> History:
+    """One candidate in full. Any unique start of its id will do."""
     with reading(Settings.load(**settings), shipped, id) as archive:
         return history(archive, id)
 
@@ -129,7 +151,7 @@ def export(
     model_new: bool = False,
     bare: bool = False,
     shipped: bool | None = None,
-    **settings: Any,
+    **settings: Unpack[Given],
 ) -> History:
     """Writes a problem's winners, or any candidate that is not rejected, as a standalone module."""
     chosen = Settings.load(**settings)
@@ -139,7 +161,12 @@ def export(
 
 
 def report(
-    output: PathLike, problem: str | None = None, force: bool = False, *, shipped: bool | None = None, **settings: Any
+    output: PathLike,
+    problem: str | None = None,
+    force: bool = False,
+    *,
+    shipped: bool | None = None,
+    **settings: Unpack[Given],
 ) -> Path:
     """Writes one HTML page that works offline, on all problems or on one."""
     from warpsmith.reporting import page
@@ -150,7 +177,7 @@ def report(
     return path
 
 
-def merge(other: PathLike | None = None, *, shipped: bool = False, **settings: Any) -> dict[str, int]:
+def merge(other: PathLike | None = None, *, shipped: bool = False, **settings: Unpack[Given]) -> dict[str, int]:
     """Copies the content of another archive, or of the shipped one, into this one. Counts the new rows by kind."""
     if shipped == (other is not None):
         raise InputError("name either another archive or --shipped")
@@ -178,7 +205,7 @@ def ask(
     parent: str | None = None,
     brief: bool = False,
     listener: Listener | None = None,
-    **settings: Any,
+    **settings: Unpack[Given],
 ) -> Exchange:
     """The next prompt, for a problem in the archive or for a seed. Its `id` is the ticket for `tell`."""
     from warpsmith.agents.llm import tickets
@@ -193,7 +220,7 @@ def ask(
             ]
     if seed and name not in known:
         source, loaded = _read(seed, problem, entry)
-        with Session(loaded, chosen, listener or Listener()) as session:
+        with Session(loaded, chosen, listener or Logged()) as session:
             session.open()
             name = session.plant(source).candidate.problem
     with Archive(chosen.archive) as archive:
@@ -209,7 +236,7 @@ def tell(
     parent: str | None = None,
     defer: bool = False,
     listener: Listener | None = None,
-    **settings: Any,
+    **settings: Unpack[Given],
 ) -> Entry:
     """Evaluates a reply or a whole kernel file, by default as the answer to the latest `ask`.
 
@@ -240,6 +267,6 @@ def tell(
             desk = manual.Desk(archive.shelf(_best_informed(archive, name, chosen.target)), None)
             return manual.tell(desk, exchange, reply)
         problem = read_problem(archive.problem_path(name))
-    with Session(problem, chosen, listener or Listener()) as session:
+    with Session(problem, chosen, listener or Logged()) as session:
         session.open()
         return manual.tell(manual.Desk(session.shelf, session.contest), exchange, reply)

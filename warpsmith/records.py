@@ -5,7 +5,7 @@ import math
 from enum import StrEnum
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 Z95 = 1.96
 TUNERS = ("tuner", "random")  # the agents that change knob values alone
@@ -39,7 +39,7 @@ def digest(*parts: str) -> str:
 
 class Candidate(Record):
     problem: str
-    source: str
+    source: str = Field(repr=False)
     agent: str
     parent: str | None = None
     other_parent: str | None = None

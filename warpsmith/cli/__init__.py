@@ -16,7 +16,14 @@ COMMANDS = [
 ]  # fmt: skip
 
 
-@click.group(commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+class InOrder(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(
+    cls=InOrder, commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
 @click.version_option(package_name="warpsmith")
 def program() -> None:
     """Evolves TLX and Triton GPU kernels. Start with `warpsmith evolve softmax`."""

@@ -5,18 +5,24 @@ from typing import Any, BinaryIO
 import click
 
 from warpsmith import api
-from warpsmith.cli import options
+from warpsmith.cli import completion, options
 from warpsmith.cli.live import Live
-from warpsmith.cli.output import emit, say
+from warpsmith.cli.output import command_line, emit, say
 from warpsmith.cli.searching import brief, print_verdict
 from warpsmith.errors import InputError
 from warpsmith.limits import REPLY_BYTES
 
-parent = click.option("--parent", metavar="ID", help="the candidate to start from")
+parent = click.option(
+    "--parent", metavar="ID", shell_complete=completion.offering(completion.ids), help="the candidate to start from"
+)
 
 
-@click.command()
-@click.argument("seed", required=False)
+@click.command(short_help="Print a prompt for a model or a person to answer.")
+@click.argument(
+    "seed",
+    required=False,
+    shell_complete=completion.offering(completion.problems, completion.bundled_seeds, files=True),
+)
 @options.problem
 @options.entry
 @click.option("--role", type=click.Choice(["edit", "repair", "cross", "port"]), help="what to ask for")
@@ -32,10 +38,11 @@ def ask(seed: str | None, as_json: bool, **how: Any) -> None:
         emit({"ticket": exchange.id, "role": exchange.role, "parent": exchange.parent, "prompt": exchange.prompt})
     else:
         say(exchange.prompt.rstrip())
-        say(f"Hand in the reply with: warpsmith tell FILE --ticket {exchange.id}", error=True)
+        answer = command_line(how["archive"], "tell", "FILE", "--ticket", str(exchange.id))
+        say(f"Hand in the reply with: {answer}", error=True)
 
 
-@click.command()
+@click.command(short_help="Hand in the reply to a prompt, or a whole kernel.")
 @click.argument("file", type=click.File("rb"), default="-")
 @click.option("--ticket", type=click.IntRange(1, 10**9), help="the prompt that it answers (default: the latest)")
 @parent
@@ -57,10 +64,6 @@ def tell(file: BinaryIO, as_json: bool, **how: Any) -> int:
     else:
         say(f"candidate {entry.id}", bold=True)
         print_verdict(entry.result)
-        rejected = entry.result.verdict.rejected
-        say(
-            f"`warpsmith ask --parent {entry.id}` asks for a repair."
-            if rejected
-            else "`warpsmith evolve` tunes it next."
-        )
+        repair = command_line(how["archive"], "ask", "--parent", entry.id)
+        say(f"`{repair}` asks for a repair." if entry.result.verdict.rejected else "`warpsmith evolve` tunes it next.")
     return int(entry.result.verdict.rejected)

@@ -7,17 +7,17 @@ import click
 from warpsmith import api
 from warpsmith.archive.history import Appearance
 from warpsmith.archive.shipped import NOTICE
-from warpsmith.cli import options
+from warpsmith.cli import completion, options
 from warpsmith.cli.output import emit, say, table
 from warpsmith.reporting import tables
-from warpsmith.seeds import bundled
+from warpsmith.seeds import FOLDER, bundled
 
 SHOWN = 10
 DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
 @click.command()
-@click.argument("problem", required=False)
+@click.argument("problem", required=False, shell_complete=completion.offering(completion.problems))
 @click.option(
     "--top",
     type=click.IntRange(1, 10**9),
@@ -76,7 +76,7 @@ def print_appearance(appearance: Appearance) -> None:
 
 
 @click.command()
-@click.argument("id")
+@click.argument("id", shell_complete=completion.offering(completion.ids))
 @click.option("--exchange", is_flag=True, help="also print the prompt and the reply behind it")
 @options.shipped
 @options.settings("archive")
@@ -105,5 +105,6 @@ def seeds(as_json: bool) -> None:
     if as_json:
         emit(bundled())
     else:
-        rows = [[s.name, s.language, ", ".join(s.needs), " ".join(s.targets), str(s.path)] for s in bundled()]
-        table(["name", "language", "needs", "targets", "path"], rows)
+        rows = [[s.name, s.language, s.path.name, ", ".join(s.needs), " ".join(s.targets)] for s in bundled()]
+        table(["name", "language", "file", "needs", "targets"], rows)
+        say(f"\nEach problem has its folder in {FOLDER}")

@@ -1,15 +1,14 @@
 """`new` and `suite`, which start from a model or an expression where there is no kernel yet."""
 
-import shlex
 import signal
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from warpsmith import api
-from warpsmith.cli import options
+from warpsmith.cli import completion, options
 from warpsmith.cli.live import Live
-from warpsmith.cli.output import emit, say, table
+from warpsmith.cli.output import command_line, emit, say, table
 from warpsmith.settings import Settings
 
 if TYPE_CHECKING:
@@ -30,9 +29,15 @@ def pairs(context: click.Context, option: click.Parameter, given: tuple[str, ...
     return found
 
 
-@click.command()
-@click.argument("folder", metavar="DIR")
-@click.option("--from", "model", metavar="FILE", help="a file that defines `Model` and `get_inputs`, as in KernelBench")
+@click.command(short_help="Make a problem and a seed from a model or an expression.")
+@click.argument("folder", metavar="DIR", shell_complete=completion.path)
+@click.option(
+    "--from",
+    "model",
+    metavar="FILE",
+    shell_complete=completion.path,
+    help="a file that defines `Model` and `get_inputs`, as in KernelBench",
+)
 @click.option("--expr", metavar="TEXT", help='tensor index notation, such as "y(i) = A(i,j) * x(j)"')
 @click.option("--format", "formats", multiple=True, callback=pairs, metavar="TENSOR=FORMAT", help="such as A=csr")
 @click.option("--data", multiple=True, callback=pairs, metavar="TENSOR=FILE", help="a Matrix Market or FROSTT file")
@@ -54,7 +59,7 @@ def new(folder: str, as_json: bool, **how: Any) -> None:
     if as_json:
         emit({"problem": paths[0], "seed": paths[1], "files": paths})
     else:
-        say(f"Wrote {', '.join(map(str, paths))}.\nNext: {shlex.join(['warpsmith', 'evolve', str(paths[1])])}")
+        say(f"Wrote {', '.join(map(str, paths))}.\nNext: {command_line(None, 'evolve', str(paths[1]))}")
 
 
 def print_report(report: "Report") -> None:
@@ -75,11 +80,16 @@ def print_report(report: "Report") -> None:
 
 
 @click.command()
-@click.argument("folder")
+@click.argument("folder", shell_complete=completion.path)
 @click.option("--sample", type=int, metavar="N", help="draw so many of the problems at random")
 @click.option("--seed", type=int, default=0, metavar="N", help="of that draw (default: 0)")
 @precision
-@click.option("--work", metavar="DIR", help="for the problems and seeds (default: named after the archive)")
+@click.option(
+    "--work",
+    metavar="DIR",
+    shell_complete=completion.path,
+    help="for the problems and seeds (default: named after the archive)",
+)
 @click.option("--retry", is_flag=True, help="try the problems again that have failed")
 @options.settings(*Settings.model_fields)
 @options.as_json

@@ -6,14 +6,13 @@ import click
 
 from warpsmith import api
 from warpsmith.archive.shipped import NOTICE
-from warpsmith.cli import options
+from warpsmith.cli import completion, options
 from warpsmith.cli.output import emit, say
 
 
-@click.command()
-@click.argument("problem_or_id")
-@click.option("-o", "--output", required=True, metavar="FILE", help="the module to write")
-@click.option("--force", is_flag=True, help="overwrite that file")
+@click.command(short_help="Write winners as a standalone module.")
+@click.argument("problem_or_id", shell_complete=completion.offering(completion.problems, completion.ids))
+@options.output("module")
 @click.option("--model-new", is_flag=True, help="also define KernelBench's ModelNew")
 @click.option("--bare", is_flag=True, help="write one kernel alone, with no guards, fallback, operator or test")
 @options.shipped

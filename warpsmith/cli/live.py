@@ -5,6 +5,7 @@ import time
 from typing import TYPE_CHECKING, Self
 
 from warpsmith.cli.output import say, tame
+from warpsmith.display import clip, visible
 from warpsmith.records import Entry, Venue
 from warpsmith.search.progress import Front, Listener, Progress
 
@@ -12,6 +13,10 @@ if TYPE_CHECKING:
     from rich.status import Status
 
 PLAIN_SECONDS = 10.0
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 300 else f"{seconds / 60:.0f} min"
 
 
 def figures(entry: Entry) -> str:
@@ -35,11 +40,14 @@ def place(front: Front, progress: Progress) -> str:
 
 
 class Live(Listener):
+    """Outside a `with` block it prints plain lines, even on a terminal."""
+
     def __init__(self) -> None:
         self._status: Status | None = None
         self._printed = time.monotonic()
         self._leaders: dict[Venue, str] = {}
         self._warned: set[str] = set()
+        self._first: Progress | None = None
 
     def __enter__(self) -> Self:
         if sys.stderr.isatty():
@@ -73,8 +81,16 @@ class Live(Listener):
             self._warned.add(message)
             self._keep(f"warning: {message}")
 
+    def _time_left(self, now: Progress) -> str:
+        """From the pace since the first result, as loading and the seed take far longer than what follows."""
+        if not (self._first and self._first.share_done):
+            self._first = now
+        if (done := now.share_done - self._first.share_done) <= 0:
+            return ""
+        return f"{duration((now.seconds - self._first.seconds) * (1 - now.share_done) / done)} left; "
+
     def update(self, progress: Progress) -> None:
-        clock = f"[{progress.seconds:4.0f} s]"
+        clock, left = f"[{duration(progress.seconds):>6}]", self._time_left(progress)
         leads = []
         for front in progress.fronts:
             if (best := front.best) and best.result.speedup:
@@ -83,9 +99,9 @@ class Live(Listener):
                 if best.id != self._leaders.get(front.venue):
                     self._leaders[front.venue] = best.id
                     who = f"{best.id} by {best.candidate.agent}{where}"
-                    self._keep(f"{clock} leader {who}: {figures(best)}  {best.candidate.note[:100]}".rstrip())
+                    self._keep(
+                        f"{clock} leader {who}: {figures(best)}  {visible(clip(best.candidate.note, 100))}".rstrip()
+                    )
         if self._status or time.monotonic() > self._printed + PLAIN_SECONDS:
-            done = progress.share_done
-            left = f"{progress.seconds * (1 - done) / done:.0f} s left; " if done else ""
             lead = f"best {', '.join(leads)}" if leads else "unmeasured"
             self.step(f"{clock} {left}{lead}; {tally(progress)}")

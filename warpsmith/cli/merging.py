@@ -5,12 +5,12 @@ from typing import Any
 import click
 
 from warpsmith import api
-from warpsmith.cli import options
+from warpsmith.cli import completion, options
 from warpsmith.cli.output import emit, say
 
 
 @click.command()
-@click.argument("other", required=False)
+@click.argument("other", required=False, shell_complete=completion.path)
 @click.option("--shipped", is_flag=True, help="instead of OTHER, the shipped winners, for `evolve` to start from")
 @options.settings("archive")
 @options.as_json

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
+from warpsmith.cli import completion
 from warpsmith.settings import Settings
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -18,28 +19,51 @@ shipped = click.option(
     help="read the winners that ship with Warpsmith (default: only where you have no archive)",
 )
 problem = click.option(
-    "--problem", metavar="FILE", help="a problem file or bundled name (default: problem.py beside the kernel)"
+    "--problem",
+    metavar="FILE",
+    help="a problem file or bundled name (default: problem.py beside the kernel)",
+    shell_complete=completion.offering(completion.bundled_problems, files=True),
 )
 entry = click.option("--entry", default="run", metavar="NAME", help="the kernel's function, if it is not `run`")
+COMPLETERS = {
+    "archive": completion.path,
+    "python": completion.path,
+    "target": completion.offering(completion.target_names),
+}
+
+
+def output(what: str) -> Callable[[Command], Command]:
+    path = click.option(
+        "-o", "--output", required=True, metavar="FILE", shell_complete=completion.path, help=f"the {what} to write"
+    )
+    force = click.option("--force", is_flag=True, help="overwrite that file")
+    return lambda command: path(force(command))
+
+
+def setting(name: str) -> Callable[[Command], Command]:
+    """Its value stays text, and None where not given. `Settings.load` checks it."""
+    field, flag = Settings.model_fields[name], name.replace("_", "-")
+    if field.annotation is bool:
+        text = f"{field.description} (default: {'on' if field.default else 'off'})"
+        return click.option(f"--{flag}/--no-{flag}", default=None, help=text)
+    several = typing.get_origin(field.annotation) is list
+    kind = typing.get_args(field.annotation)[0] if several else field.annotation
+    choices = typing.get_args(kind) if typing.get_origin(kind) is typing.Literal else ()
+    default = ",".join(field.default) if several else field.default
+    return click.option(
+        f"--{flag}",
+        metavar="|".join(choices) or field.title,
+        help=f"{field.description}" + (f" (default: {default})" if default else ""),
+        multiple=several,
+        callback=(lambda _, __, given: ",".join(given) if given else None) if several else None,
+        shell_complete=COMPLETERS.get(name, completion.offering(lambda _: choices)),
+    )
 
 
 def settings(*names: str) -> Callable[[Command], Command]:
-    """Values stay text, and None where not given. `Settings.load` checks them."""
-
     def decorate(command: Command) -> Command:
         for name in reversed(names):
-            field, flag = Settings.model_fields[name], name.replace("_", "-")
-            default = ",".join(field.default) if isinstance(field.default, list) else field.default
-            how: dict[str, Any] = {"help": f"{field.description}" + (f" (default: {default})" if default else "")}
-            if field.annotation is bool:
-                option = click.option(f"--{flag}/--no-{flag}", default=None, **how)
-            elif typing.get_origin(field.annotation) is list:
-                option = click.option(
-                    f"--{flag}", multiple=True, callback=lambda _, __, given: ",".join(given) or None, **how
-                )
-            else:
-                option = click.option(f"--{flag}", metavar="VALUE", **how)
-            command = option(command)
+            command = setting(name)(command)
         return command
 
     return decorate

@@ -5,14 +5,13 @@ from typing import Any
 import click
 
 from warpsmith import api
-from warpsmith.cli import options
+from warpsmith.cli import completion, options
 from warpsmith.cli.output import emit, say
 
 
 @click.command()
-@click.argument("problem", required=False)
-@click.option("-o", "--output", required=True, metavar="FILE", help="the page to write")
-@click.option("--force", is_flag=True, help="overwrite that file")
+@click.argument("problem", required=False, shell_complete=completion.offering(completion.problems))
+@options.output("page")
 @options.shipped
 @options.settings("archive", "target")
 @options.as_json

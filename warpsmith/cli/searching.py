@@ -1,15 +1,16 @@
 """`evolve` and `check`."""
 
-import shlex
+import functools
 import signal
+from pathlib import Path
 from typing import Any
 
 import click
 
 from warpsmith import api, evidence
-from warpsmith.cli import options
-from warpsmith.cli.live import Live, figures, place, tally
-from warpsmith.cli.output import emit, say
+from warpsmith.cli import completion, options
+from warpsmith.cli.live import Live, duration, figures, place, tally
+from warpsmith.cli.output import command_line, emit, say
 from warpsmith.records import Entry, Result
 from warpsmith.search.progress import INTERRUPTED, Front, Progress
 from warpsmith.settings import Settings
@@ -43,17 +44,18 @@ def print_winner(seed: Entry, best: Entry, where: str) -> None:
     say(f"best  {best.id}  {figures(best)}, on {where}", colour="green")
     for case in best.result.measurements:
         say(f"  {case.case}: {evidence.describe_case(case)}")
-    if best.id != seed.id and best.result.speedup and seed.result.speedup:
+    if best.id == seed.id:
+        say("Nothing has beaten the seed yet.")
+    elif best.result.speedup and seed.result.speedup:
         say(f"The best is {best.result.speedup.value / seed.result.speedup.value:.3f}x as fast as the seed.")
+    if best.result.speedup and best.result.speedup.high < 1:
+        say("It is still slower than the baseline.", colour="yellow")
 
 
 def print_summary(run: Progress, seed: str, problem: str | None, entry: str) -> None:
-    def command(*words: str) -> str:
-        archive = [] if run.archive == Settings().archive else ["--archive", str(run.archive)]
-        return shlex.join(["warpsmith", *words, *archive])
-
+    command, module = functools.partial(command_line, run.archive), f"{run.problem}_kernel.py"
     say(
-        f"{run.problem}: {run.new_candidates} new candidates in {run.seconds:.0f} s ({tally(run)}); {run.ended}.",
+        f"{run.problem}: {run.new_candidates} new candidates in {duration(run.seconds)} ({tally(run)}); {run.ended}.",
         bold=True,
     )
     if len(devices := [device for front in run.fronts for device in front.devices]) > 1:
@@ -68,19 +70,21 @@ def print_summary(run: Progress, seed: str, problem: str | None, entry: str) -> 
             f"All results are unmeasured, as there is no {targets} GPU here: "
             "candidates were compiled, and checked on the CPU."
         )
-        say(
-            f"To time and rank them, copy {run.archive} to a machine with that GPU and run:\n"
-            f"  {command('evolve', seed, *given)}"
-        )
+        luggage = f"{run.archive}{' and your own files' * any(Path(name).exists() for name in (seed, problem) if name)}"
+        say(f"To time and rank them, copy {luggage} to a machine with that GPU and run:")
+        say(f"  {command('evolve', seed, *given)}")
+        say(f"To list them here, and to export one by its id:\n  {command('leaderboard', run.problem)}")
+        say(f"  {command('export', run.seed.id if run.seed else 'ID', '-o', module)}")
         return
     for front in run.fronts:
         if front.seed and front.best:
             print_winner(front.seed, front.best, place(front, run))
-    say(f"Next: {command('export', run.problem, '-o', f'{run.problem}_kernel.py')}")
+    say(f"Next: {command('export', run.problem, '-o', module)}")
+    say(f"  or: {command('report', run.problem, '-o', 'report.html')}")
 
 
-@click.command()
-@click.argument("seed")
+@click.command(short_help="Search for faster variants of a kernel.")
+@click.argument("seed", shell_complete=completion.kernel)
 @options.problem
 @options.entry
 @options.settings(*Settings.model_fields)
@@ -97,7 +101,7 @@ def evolve(seed: str, problem: str | None, entry: str, as_json: bool, **settings
 
 
 @click.command()
-@click.argument("kernel")
+@click.argument("kernel", shell_complete=completion.kernel)
 @options.problem
 @options.entry
 @click.option("--time", "timed", is_flag=True, help="also measure it against the baselines")

@@ -64,4 +64,6 @@ def locate_problem(name: str | Path | None, kernel: Path) -> Path:
             raise InputError(f"there is no problem.py beside {kernel}; name one with --problem")
         return beside
     ours = FOLDER / name / "problem.py"
+    if not (Path(name).exists() or ours.is_file()) and (hint := suggestion(str(name), {s.problem for s in bundled()})):
+        raise InputError(f"no such file or bundled problem: {name}{hint}")
     return ours if not Path(name).exists() and ours.is_file() else Path(name)
