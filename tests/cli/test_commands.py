@@ -60,6 +60,7 @@ def test_bad_input_gets_one_line_and_harms_nothing(run, home, file, text, cause)
     ("words", "cause"),
     [
         ("evolve sofmax", "did you mean softmax"),
+        ("check softmax --problem sofmax", "did you mean softmax"),
         ("evolve softmax --problem nowhere.py", "No such file"),
         ("evolve softmax --candidates many", "`candidates`"),
         ("evolve softmax --archive no/folder.db", "no such folder"),
@@ -124,13 +125,15 @@ def test_leaderboard_and_show(run, home):
     _, shelf = open_shelf(home)
     shelf.record(seed := candidate(), timed(2.0), crowned=True)
     shelf.record(
-        child := candidate(KERNEL + "# \x1b[2J\n", seed, "llm:m", "\x1b]0;title\x07"), timed(1.999, spill_bytes=512)
+        child := candidate(KERNEL + "# \x1b[2J\n", seed, "llm:m", "\x1b]0;title\x07\n\x9b"),
+        timed(1.999, spill_bytes=512),
     )
     assert run("leaderboard")[1].count("=1") == 2
     assert "did you mean silu" in run("leaderboard", "sliu")[2]
     shown = run("show", child.id[:5])[1]
     assert "Bottleneck: register spills" in shown
-    assert r"\x1b]0;title\x07" in shown
+    assert r"\x1b]0;title\x07\n\x9b" in shown
+    assert run("show", child.id, "--json")[1].isascii()
     assert "\x1b" not in shown
     assert json.loads(run("show", child.id, "--json")[1])["source"] == child.source
 

@@ -11,12 +11,13 @@ from xml.etree import ElementTree
 
 import pytest
 from click.testing import CliRunner
+from PIL import Image, ImageColor
 from samples import GPU, KERNEL, NO_GPU, PROBLEM, candidate, open_shelf, timed
 
 import warpsmith
 from warpsmith.cli import program
 from warpsmith.records import Accuracy, Exchange, Result, Verdict
-from warpsmith.reporting import contents
+from warpsmith.reporting import charts, contents
 
 MARKUP = '"></code></pre><script>document.title = "ran"</script><img src=x> {{ 7 * 7 }} $\\frac$'
 TIMES = "\N{MULTIPLICATION SIGN}"
@@ -156,16 +157,19 @@ def test_text_stays_text(marked_up):
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="there is no Chromium")
-def test_a_browser_runs_nothing_and_is_refused_nothing(marked_up, home):
+def test_a_browser_draws_it_offline_and_runs_nothing(marked_up, home):
     flags = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
         --disable-component-update --disable-sync --enable-logging=stderr --dump-dom""".split()  # noqa: SIM905
     flags += [f"--user-data-dir={home / 'profile'}", *["--no-sandbox"] * (os.geteuid() == 0)]
+    flags += ["--host-resolver-rules=MAP * ~NOTFOUND", "--window-size=1200,1200", f"--screenshot={home / 'page.png'}"]
     done = subprocess.run(
         ["chromium", *flags, (home / "report.html").as_uri()], capture_output=True, text=True, timeout=120
     )
     assert "<title>Warpsmith: warpsmith.db</title>" in done.stdout
     assert ":CONSOLE" not in done.stderr
     assert Page(done.stdout).text == marked_up.text
+    colours = {colour for _, colour in Image.open(home / "page.png").convert("RGB").getcolors(1 << 24)}
+    assert ImageColor.getrgb(charts.BASELINE) in colours  # which only the plots use
 
 
 def test_a_long_line_of_descent_is_folded(home):
