@@ -114,7 +114,12 @@ def leaderboard(
 ) -> list[Row]: ...
 @overload
 def leaderboard(
-    problem: str | None = None, *, by_device: Literal[True], shipped: bool | None = None, **settings: Unpack[Given]
+    problem: str | None = None,
+    *,
+    top: int | None = None,
+    by_device: Literal[True],
+    shipped: bool | None = None,
+    **settings: Unpack[Given],
 ) -> list[Winners]: ...
 def leaderboard(
     problem: str | None = None,

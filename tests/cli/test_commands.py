@@ -78,6 +78,11 @@ def test_bad_usage(run, words, cause):
     assert cause in json.loads(output)["error"]
 
 
+def test_a_folder_named_in_another_encoding(run, home):
+    status, _, errors = run("check", write_problem(home / os.fsdecode(b"caf\xe9")))
+    assert (status, "is not UTF-8; rename it" in errors) == (2, True)
+
+
 def test_check(run, home):
     seed = write_problem(home / "a folder")
     seed.write_bytes(b"\xef\xbb\xbf" + ("# é\n" + KERNEL.replace("def run", "def silu")).replace("\n", "\r\n").encode())

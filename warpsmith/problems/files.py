@@ -83,8 +83,14 @@ def language(source: str) -> str:
     return "tlx" if parts & {"tlx", "utlx", "utlx_plugin"} else "gluon" if "gluon" in parts else "triton"
 
 
+def spaced(text: str) -> str:
+    """Indented with spaces, as are the lines that agents add. Python refuses a mix."""
+    return re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(4), text)
+
+
 def vet_kernel(source: str, name: str, entry: str = "run") -> str:
-    """The source as it is stored: it parses, defines `run`, and ends in one newline."""
+    """The source as it is stored: it parses, defines `run`, is indented with spaces, and ends in one newline."""
+    source = spaced(source)
     tree = parse(source, name)
     if entry not in top_level_names(tree):
         raise InputError(f"{name} defines no function `{entry}`")
@@ -116,5 +122,9 @@ def read_problem(path: Path) -> Problem:
     path = (path / "problem.py" if path.is_dir() else path).absolute()
     source, trees = read_source(path), modules(path)
     path = path.resolve()
+    try:
+        str(path).encode()
+    except UnicodeError as error:
+        raise InputError(f"the path {str(path)!a} is not UTF-8; rename it, or use a UTF-8 locale") from error
     name = path.parent.name if path.name == "problem.py" else path.stem
     return Problem(name=name, path=path, source=source, digest=digest(*map(structure, trees.values())))

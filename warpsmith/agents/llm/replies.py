@@ -8,7 +8,7 @@ from warpsmith.agents import knobs
 from warpsmith.display import clip
 from warpsmith.errors import InputError
 from warpsmith.limits import REPLY_BYTES
-from warpsmith.problems.files import vet_kernel
+from warpsmith.problems.files import spaced, vet_kernel
 
 SEARCH, DIVIDER, REPLACE = (re.compile(rf"\s*{mark}\s*") for mark in ("<{5,} *SEARCH", "={7}", ">{5,} *REPLACE"))
 FENCE = re.compile(r"( *)(`{3,}|~{3,})[\w+ -]*")
@@ -16,7 +16,6 @@ HYPOTHESIS = re.compile(r"^[^\w\n]*(?:\d+\W{1,4})?Hypothesis[^:\n]{0,8}:[* ]*(.+
 THOUGHTS = ("think", "thinking", "reasoning")
 RUN = re.compile(r"^(def run\b|run\s*=)", re.MULTILINE)
 HYPOTHESIS_CHARACTERS = 800
-TAB = 4
 
 
 class Unusable(Exception):
@@ -76,24 +75,12 @@ def _changes(text: str) -> list[Edit | str]:
     return found
 
 
-def _plain(line: str) -> str:
-    return line.rstrip().expandtabs(TAB)
-
-
-def _indented_like(source: str, line: str) -> str:
-    """Python refuses a block that is indented with both tabs and spaces."""
-    text = line.lstrip(" \t")
-    indent = line.removesuffix(text).expandtabs(TAB)
-    return (indent.replace(" " * TAB, "\t") if "\n\t" in source else indent) + text
-
-
 def _apply(source: str, number: int, edit: Edit) -> str:
-    lines, old = source.split("\n"), [*map(_plain, edit.old)]
-    stripped = [*map(_plain, lines)]
+    lines, old = source.split("\n"), [line.rstrip() for line in edit.old]
+    stripped = [line.rstrip() for line in lines]
     places = [at for at in range(len(lines)) if stripped[at : at + len(old)] == old]
     if any(old) and len(places) == 1:
-        new = [_indented_like(source, line) for line in edit.new]
-        return "\n".join([*lines[: places[0]], *new, *lines[places[0] + len(old) :]])
+        return "\n".join([*lines[: places[0]], *edit.new, *lines[places[0] + len(old) :]])
     if any(old) and not places and source.count(part := "\n".join(edit.old)) == 1:  # it starts or ends within a line
         return source.replace(part, "\n".join(edit.new))
     trouble = f"occurs {len(places)} times in" if len(places) > 1 and any(old) else "does not match"
@@ -103,7 +90,7 @@ def _apply(source: str, number: int, edit: Edit) -> str:
 
 def kernel(reply: str, current: str) -> str:
     """Of several whole files the last counts, since the earlier ones are drafts. Edits after it apply to it."""
-    text = answer(reply)
+    text, current = spaced(answer(reply)), spaced(current)
     changes = _changes(text) or ([text] if RUN.search(text) and "```" not in text else [])
     if not changes:
         raise Unusable("the reply has neither SEARCH/REPLACE blocks nor a whole file with imports and `run`")

@@ -59,7 +59,7 @@ def outcome(entry: Entry, shelf: Shelf) -> str:
     """How an edit went, at the best of its tuning."""
     what = entry.candidate.note or entry.candidate.agent
     if entry.result.verdict.rejected:
-        return f"{what} -> {entry.result.verdict}: {entry.result.reason.splitlines()[0][:160]}"
+        return f"{what} -> {entry.result.verdict}: " + entry.result.reason.partition("\n")[0][:160]
     speedup = (shelf.best_of(entry.candidate.family) or entry).result.speedup
     return f"{what} -> " + (f"speed-up {speedup.value:.3f}x" if speedup else "not timed yet")
 
