@@ -65,6 +65,11 @@ def test_every_way_to_import_a_helper(bundled, imports, call):
     assert "unused" not in source
 
 
+def test_only_a_newline_ends_a_comment(bundled):
+    source, run = bundled({"kernel.py": "# one\u2028 two\f three\ndef double(x):\n    return 2 * x\n"}, "double")
+    assert (run(2), source.startswith("# one\u2028 two\f three\n")) == (4, True)
+
+
 def test_an_import_within_a_function(bundled):
     kernel = "def run(x):\n    from helper import scaled as s\n    import os\n    return s(x), os.sep\n"
     assert bundled({"kernel.py": kernel, "helper.py": HELPER})[1](2) == (6, "/")

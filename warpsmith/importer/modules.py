@@ -91,7 +91,7 @@ def preface(module: Module) -> str:
     """The comments and the docstring on top, which may hold a licence or the features that it needs."""
     if not module.tree.body:
         return ""
-    (first, *rest), lines = module.tree.body, module.source.splitlines()
+    (first, *rest), lines = module.tree.body, module.source.split("\n")
     if ast.get_docstring(module.tree) and rest and isinstance(rest[0], Import):
         return "\n".join(lines[: max(text.end_of(first)[0], rest[0].lineno - 1)]).strip()
     start = min(node.lineno for node in [first, *getattr(first, "decorator_list", [])])
