@@ -54,10 +54,8 @@ def print_winner(seed: Entry, best: Entry, where: str) -> None:
 
 def print_summary(run: Progress, seed: str, problem: str | None, entry: str) -> None:
     command, module = functools.partial(command_line, run.archive), f"{run.problem}_kernel.py"
-    say(
-        f"{run.problem}: {run.new_candidates} new candidates in {duration(run.seconds)} ({tally(run)}); {run.ended}.",
-        bold=True,
-    )
+    made = f"{run.new_candidates} new candidate{'s' * (run.new_candidates != 1)}"
+    say(f"{run.problem}: {made} in {duration(run.seconds)} ({tally(run)}); {run.ended}.", bold=True)
     if len(devices := [device for front in run.fronts for device in front.devices]) > 1:
         say(
             f"Evaluated on {len(devices)} devices: "
