@@ -49,11 +49,11 @@ def test_a_terminal_keeps_the_leaders_as_text(monkeypatch):
 @pytest.mark.parametrize(
     ("run", "lines"),
     [
-        (progress(), ["The best is 4.000x as fast as the seed.", "Next: warpsmith export silu -o silu_kernel.py"]),
+        (progress(), ["The best is 4.000x as fast as the seed.", "Next: warpsmith export silu -o fast_silu.py"]),
         (progress(best=SEED), ["Nothing has beaten the seed yet.", "It is still slower than the baseline."]),
         (
             progress(seed=Entry(candidate=SEED.candidate, result=Result(verdict="correct")), best=None, venue=NO_GPU),
-            ["  warpsmith evolve 'my silu'", f"  warpsmith export {SEED.id} -o silu_kernel.py"],
+            ["  warpsmith evolve 'my silu'", f"  warpsmith export {SEED.id} -o fast_silu.py"],
         ),
         (progress(archive="a b.db"), ["  or: warpsmith report silu -o report.html --archive 'a b.db'"]),
     ],

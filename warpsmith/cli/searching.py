@@ -1,6 +1,7 @@
 """`evolve` and `check`."""
 
 import functools
+import re
 import signal
 from pathlib import Path
 from typing import Any
@@ -53,7 +54,8 @@ def print_winner(seed: Entry, best: Entry, where: str) -> None:
 
 
 def print_summary(run: Progress, seed: str, problem: str | None, entry: str) -> None:
-    command, module = functools.partial(command_line, run.archive), f"{run.problem}_kernel.py"
+    command = functools.partial(command_line, run.archive)
+    module = "fast_" + re.sub(r"\W", "_", run.problem) + ".py"  # a name that can be imported
     made = f"{run.new_candidates} new candidate{'s' * (run.new_candidates != 1)}"
     say(f"{run.problem}: {made} in {duration(run.seconds)} ({tally(run)}); {run.ended}.", bold=True)
     if len(devices := [device for front in run.fronts for device in front.devices]) > 1:
