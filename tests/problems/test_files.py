@@ -1,3 +1,8 @@
+import ast
+import gc
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from samples import KERNEL
 
@@ -18,3 +23,21 @@ from warpsmith.problems.files import read_kernel
 def test_a_kernel_is_the_same_however_it_was_saved(tmp_path, saved):
     (path := tmp_path / "my kernel.py").write_bytes(saved.encode())
     assert read_kernel(path) == KERNEL
+
+
+def test_threads_can_parse_side_by_side():
+    def parse_at(depth):
+        return parse_at(depth - 1) if depth else ast.dump(ast.parse(KERNEL))
+
+    def let_others_run(*_):
+        time.sleep(1e-4)
+
+    threshold = gc.get_threshold()
+    gc.callbacks.append(let_others_run)
+    gc.set_threshold(50, 10**6, 10**6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert set(pool.map(parse_at, range(20))) == {parse_at(0)}
+    finally:
+        gc.set_threshold(*threshold)
+        gc.callbacks.remove(let_others_run)

@@ -1,7 +1,10 @@
 """Reads kernel and problem files as text. Nothing here runs them."""
 
 import ast
+import contextlib
 import re
+import sys
+import threading
 import tokenize
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +14,18 @@ from warpsmith.limits import SOURCE_BYTES
 from warpsmith.records import Record, digest
 
 CODING = re.compile(r"^[ \t\f]*#.*?coding[:=].*")
+_parsing = threading.RLock()
+
+
+@contextlib.contextmanager
+def _alone() -> Iterator[None]:
+    with _parsing:
+        yield
+
+
+# There, two threads that parse at once can raise SystemError, and the agents all do so.
+if sys.version_info < (3, 11, 8):
+    ast.parse = _alone()(ast.parse)
 
 
 class Problem(Record):
