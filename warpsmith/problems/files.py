@@ -70,7 +70,9 @@ def top_level_names(tree: ast.AST) -> Iterator[str]:
 
 
 def imported_modules(tree: ast.AST) -> Iterator[str]:
-    for node in ast.walk(tree):
+    nodes = [tree]
+    for node in nodes:  # as `ast.walk`, less the expressions, which are most of the work
+        nodes += [child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr)]
         match node:
             case ast.Import(names=aliases):
                 yield from (alias.name for alias in aliases)
