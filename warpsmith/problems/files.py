@@ -1,7 +1,10 @@
 """Reads kernel and problem files as text. Nothing here runs them."""
 
 import ast
+import contextlib
 import re
+import sys
+import threading
 import tokenize
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +14,18 @@ from warpsmith.limits import SOURCE_BYTES
 from warpsmith.records import Record, digest
 
 CODING = re.compile(r"^[ \t\f]*#.*?coding[:=].*")
+_parsing = threading.RLock()
+
+
+@contextlib.contextmanager
+def _alone() -> Iterator[None]:
+    with _parsing:
+        yield
+
+
+# There, two threads that parse at once can raise SystemError, and the agents all do so.
+if sys.version_info < (3, 11, 8):
+    ast.parse = _alone()(ast.parse)
 
 
 class Problem(Record):
@@ -55,7 +70,9 @@ def top_level_names(tree: ast.AST) -> Iterator[str]:
 
 
 def imported_modules(tree: ast.AST) -> Iterator[str]:
-    for node in ast.walk(tree):
+    nodes = [tree]
+    for node in nodes:  # as `ast.walk`, less the expressions, which are most of the work
+        nodes += [child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr)]
         match node:
             case ast.Import(names=aliases):
                 yield from (alias.name for alias in aliases)
@@ -83,8 +100,14 @@ def language(source: str) -> str:
     return "tlx" if parts & {"tlx", "utlx", "utlx_plugin"} else "gluon" if "gluon" in parts else "triton"
 
 
+def spaced(text: str) -> str:
+    """Indented with spaces, as are the lines that agents add. Python refuses a mix."""
+    return re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(4), text)
+
+
 def vet_kernel(source: str, name: str, entry: str = "run") -> str:
-    """The source as it is stored: it parses, defines `run`, and ends in one newline."""
+    """The source as it is stored: it parses, defines `run`, is indented with spaces, and ends in one newline."""
+    source = spaced(source)
     tree = parse(source, name)
     if entry not in top_level_names(tree):
         raise InputError(f"{name} defines no function `{entry}`")
@@ -116,5 +139,9 @@ def read_problem(path: Path) -> Problem:
     path = (path / "problem.py" if path.is_dir() else path).absolute()
     source, trees = read_source(path), modules(path)
     path = path.resolve()
+    try:
+        str(path).encode()
+    except UnicodeError as error:
+        raise InputError(f"the path {str(path)!a} is not UTF-8; rename it, or use a UTF-8 locale") from error
     name = path.parent.name if path.name == "problem.py" else path.stem
     return Problem(name=name, path=path, source=source, digest=digest(*map(structure, trees.values())))
