@@ -3,6 +3,8 @@ import shlex
 from pathlib import Path
 
 import pytest
+import torch
+from click.testing import CliRunner
 
 import warpsmith
 from warpsmith import cli
@@ -25,6 +27,19 @@ def test_the_example_kernel_solves_the_example_problem(quick_start, home):
 def test_the_python_example(quick_start, capsys):
     exec(blocks("docs/python.md", "python")[0], {})
     assert "\ncorrect output 0" in capsys.readouterr().out
+
+
+def test_from_a_function_to_an_operator(quick_start, home, monkeypatch):
+    model, use, *_ = blocks("docs/importing.md", "python")
+    (home / "model.py").write_text(model)
+    monkeypatch.setenv("WARPSMITH_CANDIDATES", "0")
+    *lines, _ = blocks("docs/importing.md", "sh")[0].splitlines()
+    for line in lines:
+        done = CliRunner().invoke(cli.program, shlex.split(line, comments=True)[1:], catch_exceptions=False)
+    assert CliRunner().invoke(cli.program, done.stdout.splitlines()[-1].split()[1:]).exit_code == 0
+    monkeypatch.syspath_prepend(home)
+    exec(use, names := {})
+    torch.testing.assert_close(names["y"], names["x"] * torch.nn.functional.silu(names["gate"]), rtol=0.02, atol=1e-3)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,5 +1,6 @@
 """`export`."""
 
+import shlex
 from typing import Any
 
 import click
@@ -26,5 +27,7 @@ def export(problem_or_id: str, output: str, as_json: bool, **how: Any) -> None:
         emit({"id": chosen.id, "problem": chosen.candidate.problem, "path": output, "measured": measured})
     else:
         say(f"Wrote {chosen.id} to {output}{'' if measured else ', unmeasured'}. Import it and call `run`.")
+        if not how["bare"]:
+            say(f"To check and time it again: {shlex.join(['python', output])}")
     if measured and all(appearance.shipped for appearance in chosen.appearances if appearance.result.measurements):
         say(NOTICE, error=as_json, colour="yellow")

@@ -56,7 +56,10 @@ def defines_model(path: Path) -> bool:
 
 def vet_model(path: Path) -> str:
     if not defines_model(path):
-        raise InputError(f"{path} must define `Model`, a module or a function, and `get_inputs()`, but no `reference`")
+        raise InputError(
+            f"{path} must define `Model`, as in `Model = my_function` or as a module, and `get_inputs()`, which "
+            "returns a list of example arguments. A file that defines `reference` is a problem already"
+        )
     return read_source(path)
 
 
