@@ -46,8 +46,9 @@ def tile_origin(tile, m, n, BLOCK_N: tl.constexpr, GROUP_M: tl.constexpr):
 def split_columns(x, PARTS: tl.constexpr):
     if PARTS == 1:
         return (x,)
-    first, second = tl.split(tl.permute(tl.reshape(x, (x.shape[0], 2, x.shape[1] // 2)), (0, 2, 1)))
-    return split_columns(first, PARTS // 2) + split_columns(second, PARTS // 2)
+    else:
+        first, second = tl.split(tl.permute(tl.reshape(x, (x.shape[0], 2, x.shape[1] // 2)), (0, 2, 1)))
+        return split_columns(first, PARTS // 2) + split_columns(second, PARTS // 2)
 
 
 @triton.jit
