@@ -1,5 +1,6 @@
 """The times that this GPU's measured ceilings allow for a case's traffic and arithmetic."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -29,7 +30,8 @@ class Census(TorchDispatchMode):
 
         result = func(*args, **(kwargs or {}))
         if formula := flop_registry.get(func._overloadpacket):
-            self.flops += formula(*args, **(kwargs or {}), out_val=result)
+            with contextlib.suppress(AssertionError):  # as torch 2.11's does for grouped-query attention
+                self.flops += formula(*args, **(kwargs or {}), out_val=result)
         if isinstance(result, torch.Tensor) and result.layout is torch.strided:
             self.largest_bytes = max(self.largest_bytes, result.untyped_storage().nbytes())
         return result
