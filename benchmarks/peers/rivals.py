@@ -51,8 +51,8 @@ def race(calls, inputs):
     from warpsmith.evaluators.worker.stopwatch import Rival
 
     watch, flusher = stopwatch()
-    flusher.watch([x.view(-1).view(torch.uint8) for x in inputs if isinstance(x, torch.Tensor)])
-    return watch.race([*map(Rival, calls)], Effort(precision=0.0025, seconds=0.5 * len(calls), min_rounds=30))
+    with flusher.watching(x.view(-1).view(torch.uint8) for x in inputs if isinstance(x, torch.Tensor)):
+        return watch.race([*map(Rival, calls)], Effort(precision=0.0025, seconds=0.5 * len(calls), min_rounds=30))
 
 
 def duel(ours, theirs, inputs):

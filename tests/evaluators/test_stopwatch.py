@@ -46,11 +46,20 @@ def pinning_copy(x_ptr, out_ptr):
 @pytest.mark.gpu
 def test_an_input_that_was_pinned_in_the_cache_is_as_cold_as_one_that_was_not_read_lately():
     (out, *inputs), flusher = (memory := torch.rand(18, 1 << 22, device="cuda")), Flusher()
-    flusher.watch([memory.view(torch.uint8).flatten()])
 
     def reading(tensors):
         turns = itertools.cycle(tensors)
         return Rival(lambda: pinning_copy[(len(out) // 1024,)](next(turns), out))
 
-    [gain] = Stopwatch(flusher).race([reading(inputs[:1]), reading(inputs[1:])], CONFIRMING).gains
+    with flusher.watching([memory.view(torch.uint8).flatten()]):
+        [gain] = Stopwatch(flusher).race([reading(inputs[:1]), reading(inputs[1:])], CONFIRMING).gains
     assert gain.value == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.gpu
+def test_a_flush_leaves_freed_memory_alone():
+    with (flusher := Flusher()).watching([torch.empty(1 << 30, dtype=torch.uint8, device="cuda")]):
+        flusher()
+    torch.cuda.empty_cache()
+    flusher()
+    assert torch.ones(1, device="cuda").item() == 1

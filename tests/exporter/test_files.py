@@ -275,7 +275,8 @@ def test_fallbacks_and_graphs_on_the_gpu(on_gpu):
 
 
 @pytest.mark.gpu
-def test_inductor_with_graphs_and_gradients(on_gpu):
+def test_inductor_with_graphs_and_gradients(on_gpu, monkeypatch):
+    monkeypatch.setitem(sys.modules, on_gpu.__name__, on_gpu)
     function = torch.compile(lambda x: on_gpu.run(x + 1) * 2, fullgraph=True, mode="reduce-overhead")
     for _ in range(3):  # a warm-up, the capture, a replay
         x = torch.randn(6001, device="cuda", requires_grad=True)

@@ -120,9 +120,8 @@ class Bench(Runner):
         for replay in replays:
             replay.rewind()
         in_play = {*rig.buffers, *(buffer for replay in replays for buffer in replay.allocated)}
-        self.flusher.watch([buffer.bytes for buffer in in_play])
         rivals = [Rival(replay.bound.perform, replay.rewind) for replay in replays] + self.baselines(rig)
-        with self.running(rig, seconds):
+        with self.running(rig, seconds), self.flusher.watching([buffer.bytes for buffer in in_play]):
             timing = stopwatch.race([*map(prepared, rivals)], effort, before_block, witness)
             rig.inspect(trial, replays[0].allocated)
         return timing

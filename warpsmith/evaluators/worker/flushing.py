@@ -1,6 +1,8 @@
 """Empties the GPU's L2 cache of a kernel's data."""
 
-from collections.abc import Sequence
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator
 
 import torch
 import triton
@@ -30,14 +32,20 @@ class Flusher:
         size = torch.cuda.get_device_properties(0).L2_cache_size
         self._filler = torch.empty(size * 5 // 8, dtype=torch.int32, device="cuda")
         self._demote = demote.warmup(torch.int64, grid=(1,))
-        self.watch([])
+        self._demote_watched: Callable[[], object] | None = None
 
-    def watch(self, tensors: Sequence[torch.Tensor]) -> None:
-        """Takes bytes that start on a line."""
-        table = [(tensor.data_ptr(), triton.cdiv(len(tensor), LINE_BYTES)) for tensor in tensors]
-        self._table = torch.tensor(table or [(0, 0)], device="cuda")
-        self._launch = self._demote[PROGRAMS, len(self._table), 1]
+    @contextlib.contextmanager
+    def watching(self, tensors: Iterable[torch.Tensor]) -> Iterator[None]:
+        """Takes bytes that start on a line. Once they are unmapped, demoting them would be an illegal access."""
+        lines = [(tensor.data_ptr(), triton.cdiv(len(tensor), LINE_BYTES)) for tensor in tensors]
+        table = torch.tensor(lines or [(0, 0)], device="cuda")
+        self._demote_watched = functools.partial(self._demote[PROGRAMS, len(table), 1], table)
+        try:
+            yield
+        finally:
+            self._demote_watched = None
 
     def __call__(self) -> None:
-        self._launch(self._table)
+        if self._demote_watched:
+            self._demote_watched()
         self._filler.zero_()

@@ -88,10 +88,12 @@ class Judge(Service):
         self.device, self.oracle, self.turn = device, Oracle(path, device), turns.Turn(lock)
         with self.turn.taken(turns.BESIDE_OTHERS):
             spec = self._load(device)
-            for case in spec.cases if device == "cuda" else []:
-                if bytes_of(case) > HUGE_BYTES:  # while no arena takes up the room
-                    self._answers(case)
             self.tidy()
+        for case in spec.cases if device == "cuda" else []:
+            if bytes_of(case) > HUGE_BYTES:  # while no arena and no baseline takes up the room
+                with self.turn.taken(turns.ALONE):
+                    self._answers(case)
+                    self.tidy()
         return spec
 
     def _load(self, device: str) -> Spec:

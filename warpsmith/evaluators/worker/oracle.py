@@ -14,7 +14,7 @@ from warpsmith.errors import InputError
 from warpsmith.evaluators.plan import Packed, View
 from warpsmith.evaluators.worker import draws, values
 from warpsmith.evaluators.worker.cases import label
-from warpsmith.evaluators.worker.tolerance import NEIGHBOURS, Exactly, Nearly, rounding_unit
+from warpsmith.evaluators.worker.tolerance import CHUNK, NEIGHBOURS, Exactly, Nearly, rounding_unit
 from warpsmith.problems import definition
 from warpsmith.problems.definition import Parameters, blame
 
@@ -127,12 +127,12 @@ class Oracle:
                 raise TypeError("it must be one or more dense tensors of real numbers")
         return found
 
-    def _widened(self, inputs: Inputs, native: list[Tensor]) -> tuple[dict[int, Tensor], list[Tensor]]:
-        """The floating inputs in the widest type that the reference runs in, and its outputs for them."""
+    def _widened(self, inputs: Inputs, native: list[Tensor]) -> tuple[dict[int, torch.dtype], list[Tensor]]:
+        """For each floating input, the widest type that the reference runs in; and its outputs in that."""
         for dtype in (torch.float64, torch.float32):
             with contextlib.suppress(InputError, torch.OutOfMemoryError):
-                wide = {n: inputs.typed(n).to(dtype) for n in inputs.floats if inputs.dtype(n) is not torch.float64}
-                exact = self.outputs(inputs.replace(wide))
+                wide = {n: dtype for n in inputs.floats if inputs.dtype(n) is not torch.float64}
+                exact = self.outputs(inputs.replace({n: inputs.typed(n).to(dtype) for n in wide}))
                 if [output.shape for output in exact] == [output.shape for output in native]:
                     return wide, exact
         return {}, native
@@ -140,7 +140,7 @@ class Oracle:
     def _nudged(
         self,
         inputs: Inputs,
-        wide: dict[int, Tensor],
+        wide: dict[int, torch.dtype],
         exact: list[Tensor],
         runs: int,
         step: float,
@@ -150,10 +150,12 @@ class Oracle:
         """Outputs for inputs moved by a rounding: of float32, or of their own type. Equal values stay equal."""
         for run in range(runs if wide else 0):
             moved, pattern = {}, run // 2 + 1  # each pattern is used in both directions
-            for n, x in wide.items():
+            for n, dtype in wide.items():
                 size = max(step, torch.finfo(inputs.dtype(n)).eps / 2 * coarse) * (-1) ** run
-                noise = torch.Tensor.add_(*torch.frexp(x)).mul_(7919 * pattern**0.5 + 613 * n).add_(pattern + n).sin_()
-                moved[n] = noise.nan_to_num_().mul_(size).add_(1).mul_(x)
+                moved[n] = inputs.typed(n).to(dtype, copy=True)
+                for x in moved[n].split(CHUNK):
+                    phase = torch.Tensor.add_(*torch.frexp(x)).mul_(7919 * pattern**0.5 + 613 * n).add_(pattern + n)
+                    x.mul_(phase.sin_().nan_to_num_().mul_(size).add_(1))
             with contextlib.suppress(InputError, torch.OutOfMemoryError):
                 outputs = self.outputs(inputs.replace(moved))
                 if [output.shape for output in outputs] == [output.shape for output in exact]:

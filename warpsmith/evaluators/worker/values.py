@@ -1,6 +1,7 @@
 """Arguments and results as JSON and back, with each tensor as a view of a numbered buffer."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -63,67 +64,71 @@ def tensor_of(view: View, storages: Storages) -> Tensor:
 
 def pack(value: object, number: Callable[[Tensor], int]) -> Packed:
     views: list[View] = []
+    return Packed(tree=_encode(views, number, value), views=views)
 
-    def encode(item: Any) -> Any:
-        match item:
-            case None | bool() | int() | float() | str():
-                return item
-            case Tensor():
-                views.append(view_of(item, number(item)))
-                return {"tensor": len(views) - 1}
-            case Address():
-                return {"address": encode(item.byte)}
-            case list():
-                return [encode(part) for part in item]
-            case tuple():
-                return {"tuple": encode(list(item))}
-            case dict():
-                return {"dict": {str(name): encode(part) for name, part in item.items()}}
-            case torch.device():
-                return {"device": None}
-        if isinstance(item, CONSTANTS):
-            return {"constant": name_of(item)}
-        if isinstance(item, TensorWrapper):
-            return {"reinterpreted": [encode(item.base), str(item.dtype)]}
-        # Gluon's have a layout as well, which the launcher takes from the binary's metadata.
-        if type(item).__name__ in ("TensorDescriptor", "TensorDescriptorIm2Col"):
-            fields = {name: part for name, part in vars(item).items() if name != "layout"}
-            return {"descriptor": encode(fields)}
-        if getattr(item, "shape", None) == ():  # a NumPy scalar
-            return encode(item.item())
-        raise TypeError(f"a value of type {type(item).__name__} is not supported")
 
-    return Packed(tree=encode(value), views=views)
+def _encode(views: list[View], number: Callable[[Tensor], int], item: Any) -> Any:
+    encode = functools.partial(_encode, views, number)
+    match item:
+        case None | bool() | int() | float() | str():
+            return item
+        case Tensor():
+            views.append(view_of(item, number(item)))
+            return {"tensor": len(views) - 1}
+        case Address():
+            return {"address": encode(item.byte)}
+        case list():
+            return [encode(part) for part in item]
+        case tuple():
+            return {"tuple": encode(list(item))}
+        case dict():
+            return {"dict": {str(name): encode(part) for name, part in item.items()}}
+        case torch.device():
+            return {"device": None}
+    if isinstance(item, CONSTANTS):
+        return {"constant": name_of(item)}
+    if isinstance(item, TensorWrapper):
+        return {"reinterpreted": [encode(item.base), str(item.dtype)]}
+    # Gluon's have a layout as well, which the launcher takes from the binary's metadata.
+    if type(item).__name__ in ("TensorDescriptor", "TensorDescriptorIm2Col"):
+        fields = {name: part for name, part in vars(item).items() if name != "layout"}
+        return {"descriptor": encode(fields)}
+    if getattr(item, "shape", None) == ():  # a NumPy scalar
+        return encode(item.item())
+    raise TypeError(f"a value of type {type(item).__name__} is not supported")
 
 
 def unpack(packed: Packed, storages: Storages, device: str) -> Any:
-    def decode(item: Any) -> Any:
-        match item:
-            case list():
-                return [decode(part) for part in item]
-            case {"tensor": index}:
-                return tensor_of(packed.views[index], storages)
-            case {"address": byte}:
-                return decode(byte).data_ptr()
-            case {"tuple": parts}:
-                return tuple(decode(parts))
-            case {"dict": parts}:
-                return {name: decode(part) for name, part in parts.items()}
-            case {"device": _}:
-                return torch.device(device)
-            case {"constant": name}:
-                return constant_named(name)
-            case {"reinterpreted": [base, name]}:
-                import triton.language as tl
+    return _decode(packed.views, storages, device, packed.tree)
 
-                return TensorWrapper(decode(base), tl.dtype(name))
-            case {"descriptor": fields}:
-                descriptor = object.__new__(TensorDescriptor)
-                vars(descriptor).update(decode(fields))
-                return descriptor
-        return item
 
-    return decode(packed.tree)
+def _decode(views: list[View], storages: Storages, device: str, item: Any) -> Any:
+    # A closure that called itself would keep the storages alive until the next garbage collection.
+    decode = functools.partial(_decode, views, storages, device)
+    match item:
+        case list():
+            return [decode(part) for part in item]
+        case {"tensor": index}:
+            return tensor_of(views[index], storages)
+        case {"address": byte}:
+            return decode(byte).data_ptr()
+        case {"tuple": parts}:
+            return tuple(decode(parts))
+        case {"dict": parts}:
+            return {name: decode(part) for name, part in parts.items()}
+        case {"device": _}:
+            return torch.device(device)
+        case {"constant": name}:
+            return constant_named(name)
+        case {"reinterpreted": [base, name]}:
+            import triton.language as tl
+
+            return TensorWrapper(decode(base), tl.dtype(name))
+        case {"descriptor": fields}:
+            descriptor = object.__new__(TensorDescriptor)
+            vars(descriptor).update(decode(fields))
+            return descriptor
+    return item
 
 
 def flatten(returned: object) -> list[Any]:

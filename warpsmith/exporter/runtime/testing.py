@@ -24,9 +24,6 @@ CYCLES_PER_SECOND = 2e9
 def device_times_us(functions: Sequence[Function], arguments: Sequence[Any]) -> list[float]:
     """Medians of shuffled rounds, with a cold L2 cache and a rest before each call, as in the header."""
     flush = Flusher()
-    storages = [tensor.untyped_storage() for tensor in tensors_in([arguments, [f(*arguments) for f in functions]])]
-    flush.watch([torch.empty(0, dtype=torch.uint8, device="cuda").set_(storage) for storage in storages])
-    del storages  # the timed calls' outputs take their place
 
     def rounds(count: int, rest: float) -> tuple[list[float], float]:
         order = [at for _ in range(count) for at in random.sample(range(len(functions)), len(functions))]
@@ -43,10 +40,14 @@ def device_times_us(functions: Sequence[Function], arguments: Sequence[Any]) -> 
         times = [(at, start.elapsed_time(end) * 1e3) for at, (start, end) in zip(order, events, strict=True)]
         return [statistics.median(us for at, us in times if at == n) for n in range(len(functions))], host
 
-    rounds(1, 0.0)
-    warm, host = rounds(3, 0.0)
-    rest = max(1.5 * host, statistics.mean(warm) / 2e6)  # also lets the host queue a whole call before it begins
-    return rounds(max(5, min(50, int(0.3 / (sum(warm) / 1e6 + len(functions) * rest)))), rest)[0]
+    with flush.watching(  # the timed calls' outputs take the place of these
+        torch.empty(0, dtype=torch.uint8, device="cuda").set_(tensor.untyped_storage())
+        for tensor in tensors_in([arguments, [f(*arguments) for f in functions]])
+    ):
+        rounds(1, 0.0)
+        warm, host = rounds(3, 0.0)
+        rest = max(1.5 * host, statistics.mean(warm) / 2e6)  # also lets the host queue a whole call before it begins
+        return rounds(max(5, min(50, int(0.3 / (sum(warm) / 1e6 + len(functions) * rest)))), rest)[0]
 
 
 def changed_case(case: dict[str, Any], words: str) -> dict[str, Any]:

@@ -1,0 +1,41 @@
+import gc
+import weakref
+
+import torch
+
+from warpsmith.evaluators.worker import draws, judge, values
+from warpsmith.evaluators.worker.oracle import Oracle
+
+PROBLEM = """
+import torch
+CASES = [{"n": 4096}]
+def make_inputs(n):
+    return torch.rand(n)
+def reference(x):
+    return x.relu()
+"""
+
+
+def test_packing_leaves_no_memory_for_the_garbage_collector():
+    """It seldom runs beside a few large tensors, which would pile up until the GPU is full."""
+    gc.disable()
+    try:
+        held = [torch.rand(8).untyped_storage()]
+        packed = values.pack([(values.as_bytes(held[0]),)], lambda _, held=held: len(held) - 1)
+        assert values.unpack(packed, held, "cpu")[0][0].shape == (32,)
+        gone = weakref.ref(held[0])
+        del held
+        assert gone() is None
+    finally:
+        gc.enable()
+
+
+def test_a_huge_case_gets_one_further_draw_with_new_values_and_signs(write):
+    assert judge.draws_of(judge.HUGE_BYTES) == draws.DRAWS
+    [_, draw] = judge.draws_of(judge.HUGE_BYTES + 1)
+    oracle = Oracle(write(PROBLEM, "problem.py"), "cpu")
+    plain = oracle.answer(oracle.make({"n": 4096}))
+    second = oracle.redraw({"n": 4096}, draw, plain)
+    old, new = (answer.inputs.typed(0) for answer in (plain, second))
+    assert (new.abs() != old).all()
+    assert [second.outputs[0].compare(guess).severity <= 1 for guess in (new.relu(), new)] == [True, False]
