@@ -1,11 +1,12 @@
 """Measures what each rewrite gains over a tuned kernel. Needs a GPU.
 
-python benchmarks/agents/rewrites.py [SUBJECT...]
+python benchmarks/agents/rewrites.py [SUBJECT...] [--only REWRITE...]
 
 A subject is tuned by climbing one knob at a time. Each rewrite then climbs its own knobs and the number of warps, and
 its best is timed afresh against the tuned subject.
 """
 
+import argparse
 import contextlib
 import sys
 import tempfile
@@ -38,6 +39,15 @@ NAIVE = {
         "batched_matmul",
         {"BM=16, BN=16, BK=16": "BM=128, BN=128, BK=64, num_warps=8, num_stages=3"},
         (4096, HALVES.format("2, "), "(a, b):\n    return F.leaky_relu(a @ b, 0.1)"),
+    ),
+    "large_matmul": (
+        "batched_matmul",
+        {"BM=16, BN=16, BK=16": "BM=128, BN=128, BK=64, num_warps=8, num_stages=3"},
+        (
+            16384,
+            "torch.randn(1, n, 4096).half(), torch.randn(1, 4096, n).half()",
+            "(a, b):\n    return F.leaky_relu(a @ b, 0.1)",
+        ),
     ),
     "descriptor_matmul": (
         "descriptor_matmul",
@@ -100,7 +110,7 @@ def climb(evaluator, source, rival, free, rounds):
     return source
 
 
-def sweep(name, folder, nursery):
+def sweep(name, folder, nursery, rewrites):
     source, problem = subject(name, folder)
     with Evaluator(problem, Settings(), print, nursery) as evaluator:
         evaluator.start(timed=False)
@@ -119,16 +129,20 @@ def sweep(name, folder, nursery):
                 print(f"| {rewrite} | {name} | {figure or found.reason[:80]!r} | {values} |\n", end="", flush=True)
 
         with ThreadPoolExecutor(4) as pool:
-            return list(pool.map(report, REWRITES))
+            return list(pool.map(report, rewrites))
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("subjects", nargs="*", default=[*NAIVE, *BUNDLED])
+    parser.add_argument("--only", nargs="+", choices=REWRITES, default=REWRITES)
+    options = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as folder,
         contextlib.closing(Nursery()) as nursery,
         ThreadPoolExecutor(4) as pool,
     ):
-        jobs = {name: pool.submit(sweep, name, Path(folder), nursery) for name in sys.argv[1:] or [*NAIVE, *BUNDLED]}
+        jobs = {name: pool.submit(sweep, name, Path(folder), nursery, options.only) for name in options.subjects}
         for name, job in jobs.items():
             if error := job.exception():
                 print(f"{name} failed: {error!r}", flush=True)

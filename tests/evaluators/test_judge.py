@@ -30,10 +30,11 @@ def test_packing_leaves_no_memory_for_the_garbage_collector():
         gc.enable()
 
 
-def test_a_huge_case_gets_one_further_draw_with_new_values_and_signs(write):
+def test_a_huge_case_gets_one_further_draw_with_new_values_and_signs(tmp_path):
     assert judge.draws_of(judge.HUGE_BYTES) == draws.DRAWS
     [_, draw] = judge.draws_of(judge.HUGE_BYTES + 1)
-    oracle = Oracle(write(PROBLEM, "problem.py"), "cpu")
+    (tmp_path / "problem.py").write_text(PROBLEM)
+    oracle = Oracle(tmp_path / "problem.py", "cpu")
     plain = oracle.answer(oracle.make({"n": 4096}))
     second = oracle.redraw({"n": 4096}, draw, plain)
     old, new = (answer.inputs.typed(0) for answer in (plain, second))

@@ -47,9 +47,5 @@ def test_all_rewrites_together_pass_the_evaluator(evaluators, kernel):
     assert checked(evaluators, kernel, REWRITES).case == "rows=8 cols=64"
 
 
-def test_pipelining_turns_loads_into_asynchronous_copies(evaluators):
-    assert checked(evaluators, "layer_norm", ["pipelining"]).instructions["cp.async"] > 0
-
-
 def test_warp_specialization_adds_warps(evaluators):
     assert checked(evaluators, "descriptor_matmul", ["warp_specialization"]).warps == 12

@@ -32,14 +32,11 @@ APPLIES_TO = {
     "grouped_order": {"batched_matmul", "transpose_and_add"},
     "even_masks": LOOPABLE,
     "persistent": LOOPABLE,
-    "pipelining": {"layer_norm"},
     "warp_specialization": {"descriptor_matmul"},
     "constant_sizes": set(SOURCES),
-    "unrolling": {"layer_norm"},
     "flattening": {"descriptor_matmul"},
     "coarsening": LOOPABLE - {"gemm", "batched_matmul"},
     "reversed_order": LOOPABLE,
-    "register_cap": set(SOURCES),
 }
 
 

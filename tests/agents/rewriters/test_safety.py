@@ -22,8 +22,6 @@ def kernel(body=COPY, launch=LAUNCH, helper=""):
 
 
 def rewrite(name, source):
-    if name not in REWRITES:
-        pytest.skip(f"there is no rewrite {name}")
     return REWRITES[name].rewrite(source)
 
 
@@ -69,15 +67,6 @@ DECLINED = {
         ["even_masks"],
         kernel("for i in range(1, n, B):\n    tl.store(y + i + tl.arange(0, B), 0, i + tl.arange(0, B) < n)"),
     ),
-    "a load sees the last store": (["pipelining"], kernel(loop("p = y + i", "tl.store(p + 1, tl.load(p))"))),
-    "one tensor is passed twice": (
-        ["pipelining"],
-        kernel(loop("tl.store(y + i + 1, tl.load(x + i))"), "kernel[(1,)](x, x, n, 64)"),
-    ),
-    "a pointer comes from a table": (
-        ["pipelining"],
-        kernel(loop("p = tl.load(x + i).to(tl.pointer_type(tl.int32))", "tl.store(y + i, tl.load(p + n))")),
-    ),
     "the grid is no whole number of rows": (
         ["grouped_order"],
         kernel("pid = tl.program_id(0)\ntl.store(y + pid // n, pid % n)", "kernel[(n + 3,)](x, y, n, 64)"),
@@ -120,14 +109,25 @@ def test_declines(name, why):
         ("constant_sizes", kernel(), "def kernel(x, y, n: tl.constexpr, B: tl.constexpr):"),
         ("cache_hints", kernel(), "tl.load(x + at, at < n, eviction_policy=STREAMED_POLICY)"),
         ("cache_hints", kernel("tl.store(y, tl.load(x))"), "tl.load(x, eviction_policy=REUSED_POLICY)"),
-        ("pipelining", kernel(loop("tl.store(y + i, tl.load(x + i))")), "in tl.range(n, num_stages=LOOP_STAGES):"),
-        ("unrolling", kernel(loop("tl.store(y + i, tl.load(x + i))")), "in tl.range(n, loop_unroll_factor=UNROLL):"),
         ("row_tiles", kernel(f"{ROW}tl.store(y + at, tl.cumsum(v, 0))"), "tl.cumsum(v, -1), mask=live)"),
-        ("register_cap", kernel(launch="kernel[(1,)](x, y, n, (64),)"), "(x, y, n, (64), maxnreg=REGISTERS)"),
     ],
 )
 def test_writes(name, source, expected):
     assert expected in rewrite(name, source)
+
+
+@pytest.mark.parametrize(
+    ("body", "arguments", "pipelined"),
+    [
+        ("tl.store(y + i + 1, tl.load(x + i))", "x, y", True),
+        ("tl.store(y + i + 1, tl.load(y + i))", "x, y", False),
+        ("tl.store(y + i + 1, tl.load(x + i))", "x, x", False),
+        ("p = tl.load(x + i).to(tl.pointer_type(tl.int32))\ntl.store(y + i, tl.load(p + n))", "x, y", False),
+    ],
+)
+def test_loads_that_may_see_a_store_are_not_pipelined(body, arguments, pipelined):
+    source = kernel(f"i = tl.program_id(0)\n{body}", f"kernel[(n,)]({arguments}, n, 64)")
+    assert ("num_stages=TILE_STAGES" in rewrite("coarsening", source)) == pipelined
 
 
 def test_a_line_that_grows_too_long_is_broken():

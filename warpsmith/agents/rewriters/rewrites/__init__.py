@@ -4,19 +4,16 @@ import importlib
 from typing import Protocol
 
 NAMES = (  # in the order in which a parent gets them
-    "cache_hints",
     "row_tiles",
-    "grouped_order",
-    "even_masks",
     "persistent",
-    "pipelining",
+    "flattening",
     "warp_specialization",
     "constant_sizes",
-    "unrolling",
-    "flattening",
     "coarsening",
+    "even_masks",
+    "cache_hints",
+    "grouped_order",
     "reversed_order",
-    "register_cap",
 )
 
 

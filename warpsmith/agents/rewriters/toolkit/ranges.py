@@ -17,10 +17,6 @@ def lacking(draft: Draft, option: str) -> Iterator[tuple[Kernel, ast.For]]:
                 yield kernel, loop
 
 
-def is_innermost(loop: ast.For) -> bool:
-    return syntax.loops(loop) == [loop] and not syntax.contains(loop, ast.While)
-
-
 def flattens_well(kernel: Kernel, inner: ast.For) -> bool:
     """Once flattened, a loop that carries its pointers along no longer gets all its loads pipelined."""
     return kernel.uses(inner, *syntax.DOTS) and not kernel.advances_pointers(inner)
