@@ -21,6 +21,7 @@ def matrix_bound(result):
         (timed(1.0, programs=140, shared_bytes=200_000), "wave quantization"),
         (timed(1.0, instructions={"ld.global.b16": 16}), "narrow accesses"),
         (timed(1.0, **WIDE), "memory latency"),
+        (timed(1.0, instructions={"ld.global.b16": 8, "cp.async": 50}), "memory latency"),
         (timed(1.0, **WIDE).model_copy(update={"stalls": {"math_pipe_throttle": 0.6}}), "instruction count"),
         (matrix_bound(timed(1.0, **WIDE)), "tensor cores unused"),
         (matrix_bound(timed(1.0, instructions={"wgmma.mma_async": 4})), "tensor cores starved"),

@@ -91,7 +91,8 @@ def diagnose(result: Result, target: Target) -> Diagnosis:
     share = roofline_share(case) if case else 0.0
     compute = bool(case and case.compute_us > case.memory_us)
     rounds = waves(main, target)
-    loads = [name for name in main.instructions if name.startswith("ld.global")]
+    loads = [name for name in main.instructions if name.startswith(("ld.global", "cp.async"))]
+    wide = any(kind in name for name in loads for kind in (".v4", ".v2.b64", "cp.async"))
     top_stall = next((name for name in result.stalls if name != "selected"), None)
     findings: list[tuple[object, Bottleneck, str]] = [
         (share >= NEAR_ROOFLINE, "tensor core rate" if compute else "memory bandwidth", "it is near the roofline"),
@@ -112,7 +113,7 @@ def diagnose(result: Result, target: Target) -> Diagnosis:
         (rounds > 1 and rounds / math.ceil(rounds) < 0.8, "wave quantization", f"its grid takes {rounds:.3g} waves"),
         (compute, "tensor cores starved", "loads, barriers or other arithmetic keep them waiting"),
         (len(kernels) > 1, "extra passes", f"{len(kernels)} kernels hand data over through memory"),
-        (loads and not any(".v4" in n or ".v2.b64" in n for n in loads), "narrow accesses", "no load is 16 bytes wide"),
+        (loads and not wide, "narrow accesses", "no load is 16 bytes wide"),
         (top_stall and top_stall not in WAITING_FOR_MEMORY, "instruction count", f"warps mostly stall on {top_stall}"),
         (True, "memory latency", "data is read more than once, or too few loads are in flight"),
     ]
