@@ -1,4 +1,5 @@
 import itertools
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -41,6 +42,24 @@ def test_reads_stall_reasons():
 def pinning_copy(x_ptr, out_ptr):
     at = tl.program_id(0) * 1024 + tl.arange(0, 1024)
     tl.store(out_ptr + at, tl.load(x_ptr + at, eviction_policy="evict_last"))
+
+
+def test_only_a_baseline_that_is_slow_on_the_device_gets_few_rounds():
+    ours, eager, compiled = Rival(lambda: 5.0), Rival(lambda: 12.0, baseline=True), Rival(lambda: 5.5, baseline=True)
+    calls = Counter()
+
+    class Scripted(Stopwatch):
+        def __init__(self):
+            self._flush_seconds = 0.0
+
+        def _block(self, rivals, rounds, pause, witness):
+            calls.update(dict.fromkeys(rivals, rounds))
+            times = [rival.call() + 50 * (rival is compiled and not pause) for rival in rivals]  # its slow Python
+            return np.tile(times, (rounds, 1)), 1e-4
+
+    timing = Scripted().race([ours, eager, compiled], CONFIRMING)
+    assert [gain.value for gain in timing.gains] == pytest.approx([2.4, 1.1])
+    assert calls[eager] < CONFIRMING.min_rounds < calls[compiled]
 
 
 @pytest.mark.gpu

@@ -19,7 +19,11 @@ from warpsmith.evaluators.worker.service import cache_folder
 from warpsmith.records import Verdict
 from warpsmith.settings import Settings
 
-SANITIZER = "compute-sanitizer --target-processes application-only --print-limit 1 --show-backtrace no --padding 256"
+# By default it gives its program 10 s to reach CUDA, and ours first waits for the problem to load.
+SANITIZER = """
+    compute-sanitizer --launch-timeout 3600 --target-processes application-only --print-limit 1 --show-backtrace no
+    --padding 256
+"""
 
 
 class Bench:

@@ -131,6 +131,6 @@ class Sanitized(Bench):
     """A bench under compute-sanitizer, which must see where each tensor really ends."""
 
     def attach(self, spec: Spec, device: str) -> None:
-        self.doing("starting under compute-sanitizer", 300)  # over a minute where many others use the GPU
+        self.doing("starting under compute-sanitizer", 60)
         Guarded.margin = 0
         super().attach(spec, device)

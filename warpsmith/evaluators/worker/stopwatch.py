@@ -51,6 +51,12 @@ def settled(gains: Sequence[Ratio], effort: Effort) -> bool:
     return all(Z95 * gain.error <= effort.precision * (1 if 0.9 < gain.value < 1.1 else 2) for gain in gains)
 
 
+def far_behind(rivals: Sequence[Rival], times: np.ndarray) -> list[int]:
+    """The baselines that another one outruns. They decide nothing, so a few rounds do for them."""
+    baselines = [n for n, rival in enumerate(rivals) if rival.baseline]
+    return [n for n in baselines if times[n] > FAR_BEHIND * min(times[baselines])]
+
+
 class Stopwatch:
     def __init__(self, flush: Flusher) -> None:
         self._flush = flush
@@ -115,11 +121,12 @@ class Stopwatch:
         began = perf_counter()
         before_block(0.0)
         warm, host_seconds = self._block(rivals, 2, 0.0, nothing)
-        # A baseline far behind another one decides nothing, so a few rounds do for it.
-        fastest = min((warm[-1][n] for n, rival in enumerate(rivals) if rival.baseline), default=0.0)
-        slow = [n for n, rival in enumerate(rivals) if rival.baseline and warm[-1][n] > FAR_BEHIND * fastest]
-        aside = self._block([rivals[n] for n in (0, *slow)], 4, 1.5 * host_seconds, nothing)[0] if slow else warm
-        rivals, device_seconds = [r for n, r in enumerate(rivals) if n not in slow], np.delete(warm[-1], slow) / 1e6
+        typical = warm[-1]
+        if far_behind(rivals, typical):  # or its Python kept the GPU waiting, as there was no pause
+            warm = self._block(rivals, 4, 1.5 * host_seconds, nothing)[0]
+            typical = np.median(warm, axis=0)
+        slow = far_behind(rivals, typical)
+        rivals, device_seconds = [r for n, r in enumerate(rivals) if n not in slow], np.delete(typical, slow) / 1e6
         pause = max(1.5 * host_seconds - self._flush_seconds, REST * device_seconds.mean(), 5e-6)
         round_seconds = device_seconds.sum() + len(rivals) * (pause + self._flush_seconds)
         most = max(2, min(MOST_SAMPLES_QUEUED // len(rivals), int(BLOCK_SECONDS / round_seconds)))
@@ -136,7 +143,7 @@ class Stopwatch:
             times = np.concatenate(blocks)
             gains = [trimmed(times[:, n] / times[:, 0]) for n in range(1, len(rivals))]
             if settled(gains, effort) or perf_counter() - began > effort.seconds:
-                for column, n in enumerate(slow, 1):
-                    gains.insert(n - 1, trimmed(aside[:, column] / aside[:, 0]))
+                for n in slow:
+                    gains.insert(n - 1, trimmed(warm[:, n] / warm[:, 0]))
                 own = trimmed(times[:, 0]).value
                 return Timing(time_us=own, gains=gains, rounds=rounds, blocks=len(blocks))
