@@ -23,7 +23,7 @@ def offers(line):
         ("check k.py --target sm_9", ["sm_90"]),
         ("evolve k.py --agents r", ["rewriter", "random"]),
         ("leaderboard ", ["silu"]),
-        ("leaderboard --shipped cross", ["cross_entropy"]),
+        ("leaderboard --shipped cum", ["cumsum"]),
         ("leaderboard --archive missing.db ", []),
         ("export ", ["silu", candidate().id]),
         ("show ", [candidate().id]),
