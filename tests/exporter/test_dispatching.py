@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 import triton
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from warpsmith.exporter.runtime import dispatching, recognizing
 from warpsmith.exporter.runtime.comparing import Problem
@@ -253,6 +254,32 @@ def test_the_operator_is_sound_and_compiles_for_any_size():
         before, (x, gain, _) = kernel.count, inputs(rows, 16)
         torch.testing.assert_close(function(x, gain), scale(x + 1, gain, 2.0).view(-1))
         assert kernel.count == before + 2
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_compilers_learn_the_shape_of_a_composite_loss(mode):
+    def loss(x, gain, factor):
+        return torch.nn.functional.cross_entropy(scale(x, gain, factor), x.argmin(1), reduction="none")
+
+    def counts(*arguments):
+        return torch.ones(run(*arguments).shape)
+
+    run, arguments = operator(loss, loss), inputs(33, 40)
+    with mode():
+        assert compiled(counts, dynamic=True)(*arguments).shape == (33,)
+
+
+@pytest.mark.parametrize("wrap", [compiled, lambda function: lambda x: make_fx(function)(x)(x)])
+def test_forward_mode_keeps_its_tangent_when_traced(wrap):
+    run, (x, gain, _) = operator(scale), inputs(64, 32)
+    tangent = wrap(lambda x: torch.func.jvp(lambda x: run(x, gain, 2.0), (x,), (x + 1,))[1])(x)
+    torch.testing.assert_close(tangent, scale(x + 1, gain, 2.0))
+
+
+def test_explain_takes_what_run_takes():
+    run, (x, gain, _) = operator(scale), inputs(64, 32)
+    assert run.explain(x, factor=2.0, gain=gain) == "the kernel for (64, 32)"
+    assert run.explain(x, factor=2.0).startswith("the reference")
 
 
 def test_a_reference_may_read_values_unless_it_is_being_compiled():

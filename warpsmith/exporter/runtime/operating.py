@@ -9,6 +9,7 @@ from unittest import mock
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from warpsmith.exporter.runtime.comparing import leaves_of, tensors_in
@@ -49,6 +50,15 @@ def arranged(form: Any, outputs: Iterator[Any]) -> Any:
     return None if form is None else type(form)([arranged(part, outputs) for part in form])
 
 
+class Decomposing(TorchDispatchMode):
+    """Takes composite operators apart, as autograd does. Fake tensors get some wrong if whole, such as `nll_loss`."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with self:
+            result = func.decompose(*args, **kwargs or {}) if func.namespace == "aten" else NotImplemented
+        return func(*args, **kwargs or {}) if result is NotImplemented else result
+
+
 class Operator:
     """`types` are the arguments' types in the schema. Without one, compilers and autograd get the reference.
 
@@ -65,16 +75,15 @@ class Operator:
 
     def call(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
         if named:
-            rest = self.names[len(arguments) : len(arguments) + len(named)]
-            if set(rest) != set(named):
+            if (ordered := self._in_order(arguments, named)) is None:
                 return self.reference(*arguments, **named)
-            arguments = (*arguments, *[named[name] for name in rest])
-        if torch._C._is_any_autocast_enabled():
+            arguments = ordered
+        if torch._C._is_any_autocast_enabled() or forward_ad._current_level >= 0:
             return self.reference(*arguments)
         if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or torch._C._is_tracing():
             return self._call_op(arguments)
         kernel = self.dispatcher.choose(arguments).kernel
-        if kernel is None or forward_ad._current_level >= 0:
+        if kernel is None:
             return self.reference(*arguments)
         if torch.is_grad_enabled() and needs_gradient(arguments):
             return self._call_op(arguments)
@@ -85,11 +94,19 @@ class Operator:
             return result
         return arranged(self.returns, iter(leaves_of(result)))
 
-    def explain(self, *arguments: Any) -> str:
+    def explain(self, /, *arguments: Any, **named: Any) -> str:
         """What serves these arguments, and why."""
         if torch._C._is_any_autocast_enabled():
             return "the reference: autocast is on"
-        return self.dispatcher.choose(arguments).why
+        if forward_ad._current_level >= 0:
+            return "the reference: forward-mode differentiation is on"
+        if (ordered := self._in_order(arguments, named)) is None:
+            return f"the reference: the kernel takes ({', '.join(self.names)}), with none left out"
+        return self.dispatcher.choose(ordered).why
+
+    def _in_order(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...] | None:
+        rest = self.names[len(arguments) : len(arguments) + len(named)]
+        return (*arguments, *[named[name] for name in rest]) if set(rest) == set(named) else None
 
     def _call_op(self, arguments: Sequence[Any]) -> Any:
         if (
@@ -144,6 +161,7 @@ class Operator:
             shapes.ignore_fresh_unbacked_symbols() if shapes else contextlib.nullcontext(),
             # A reference may have a branch for compilers, which reads no values. Not every PyTorch sets this here.
             mock.patch.object(torch.compiler, "_is_compiling_flag", True),
+            Decomposing(),
         ):
             outputs = leaves_of(self.reference(*arguments))
         return self._as_declared([output.new_empty(output.shape) for output in outputs])
