@@ -110,6 +110,12 @@ def test_export(run, home):
     laptop.record(wrong := candidate(KERNEL + "x = 1\n"), Result(verdict=Verdict.WRONG))
     assert "by its id" in run("export", "silu", "-o", "out.py")[2]
     assert "rejected" in run("export", wrong.id, "-o", "out.py")[2]
+    assert "no run of silu for sm_80" in run("export", seed.id, "-o", "out.py", "--target", "sm_80")[2]
+    for name, fault in (("a-b.py", "cannot name"), ("silu.txt", "cannot name"), ("random.py", "clashes"), ("b.py", "")):
+        status, _, warning = run("export", seed.id, "-o", name, "--bare")
+        assert (status, fault in warning, "fast_silu.py" in warning) == (0, True, bool(fault))
+    for form in ([], ["--format", "markdown"]):
+        assert "No candidate has been timed" in run("leaderboard", "--by-device", *form)[1]
     assert run("export", seed.id, "-o", "out.py")[0] == 0
     assert "# Unmeasured" in (home / "out.py").read_text()
 

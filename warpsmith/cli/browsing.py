@@ -44,10 +44,10 @@ def leaderboard(top: int | None, by_device: bool, form: str | None, as_json: boo
         emit(layout.rows)
     elif form:
         say((tables.as_csv if form == "csv" else tables.as_markdown)(layout).rstrip("\n"))
-    elif not layout.rows:
-        say(tables.EMPTY)
+    elif not (parts := list(layout.tables())):
+        say(layout.absence)
     else:
-        for part in layout.tables():
+        for part in parts:
             say(part.title, colour="cyan")
             table(part.heads, part.cells, right=part.numeric)
             say()

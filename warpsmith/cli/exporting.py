@@ -1,6 +1,9 @@
 """`export`."""
 
+import keyword
 import shlex
+import sys
+from pathlib import Path
 from typing import Any
 
 import click
@@ -8,7 +11,15 @@ import click
 from warpsmith import api
 from warpsmith.archive.shipped import NOTICE
 from warpsmith.cli import completion, options
-from warpsmith.cli.output import emit, say
+from warpsmith.cli.output import emit, module_for, say
+
+NEEDED = {"torch", "triton", "numpy", *sys.stdlib_module_names}
+
+
+def fault_of_name(path: Path) -> str:
+    if path.suffix != ".py" or not path.stem.isidentifier() or keyword.iskeyword(path.stem):
+        return f"`import` cannot name {path.name}"
+    return f"{path.name} clashes with the module `{path.stem}`" if path.stem in NEEDED else ""
 
 
 @click.command(short_help="Write winners as a standalone module.")
@@ -29,5 +40,7 @@ def export(problem_or_id: str, output: str, as_json: bool, **how: Any) -> None:
         say(f"Wrote {chosen.id} to {output}{'' if measured else ', unmeasured'}. Import it and call `run`.")
         if not how["bare"]:
             say(f"To check and time it again: {shlex.join(['python', output])}")
+    if fault := fault_of_name(Path(output)):
+        say(f"{fault}; rename it, as to {module_for(chosen.candidate.problem)}.", error=True, colour="yellow")
     if measured and all(appearance.shipped for appearance in chosen.appearances if appearance.result.measurements):
         say(NOTICE, error=as_json, colour="yellow")

@@ -1,5 +1,6 @@
 """Printing. Text from kernels and models must not be able to steer the terminal."""
 
+import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,6 +28,11 @@ def command_line(archive: str | Path | None, *words: str) -> str:
     """For the user to type next. It names the archive unless the settings do."""
     named = [] if archive is None or Path(archive) == Settings.load().archive else ["--archive", str(archive)]
     return shlex.join(["warpsmith", *words, *named])
+
+
+def module_for(problem: str) -> str:
+    """A file name that can be imported."""
+    return "fast_" + re.sub(r"\W", "_", problem) + ".py"
 
 
 def table(heads: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[str] = ()) -> None:

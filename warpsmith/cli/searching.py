@@ -1,7 +1,6 @@
 """`evolve` and `check`."""
 
 import functools
-import re
 import signal
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ import click
 from warpsmith import api, evidence
 from warpsmith.cli import completion, options
 from warpsmith.cli.live import Live, duration, figures, place, tally
-from warpsmith.cli.output import command_line, emit, say
+from warpsmith.cli.output import command_line, emit, module_for, say
 from warpsmith.records import Entry, Result
 from warpsmith.search.progress import INTERRUPTED, Front, Progress
 from warpsmith.settings import Settings
@@ -55,7 +54,7 @@ def print_winner(seed: Entry, best: Entry, where: str) -> None:
 
 def print_summary(run: Progress, seed: str, problem: str | None, entry: str) -> None:
     command = functools.partial(command_line, run.archive)
-    module = "fast_" + re.sub(r"\W", "_", run.problem) + ".py"  # a name that can be imported
+    module = module_for(run.problem)
     made = f"{run.new_candidates} new candidate{'s' * (run.new_candidates != 1)}"
     say(f"{run.problem}: {made} in {duration(run.seconds)} ({tally(run)}); {run.ended}.", bold=True)
     if len(devices := [device for front in run.fronts for device in front.devices]) > 1:

@@ -118,7 +118,13 @@ def _of_candidate(archive: Archive, chosen: History, target: str | None) -> Line
 def choose(archive: Archive, what: str, target: str | None, *, alone: bool) -> Lineup:
     """A problem stands for the winners of all its devices, or `alone` for the champion of its latest run."""
     if what not in archive.problems() and re.fullmatch("[0-9a-f]{4,}", what):
-        return _of_candidate(archive, history(archive, what), target)
+        lineup = _of_candidate(archive, history(archive, what), target)
+        if not (lineup.posts or alone):  # the file would hold a kernel that it never calls
+            raise InputError(
+                f"the archive has no run of {lineup.chosen.candidate.problem} for {target}; "
+                f"run `evolve` with --target {target} first, or pass --bare"
+            )
+        return lineup
     lineup = _of_problem(archive, what, target)
     return _of_candidate(archive, lineup.chosen, lineup.posts[0].contest.target) if alone else lineup
 

@@ -14,6 +14,7 @@ from warpsmith.archive import Row, Winners
 from warpsmith.display import visible
 
 EMPTY = "No candidate has passed yet."
+UNTIMED = "No candidate has been timed yet, which takes a GPU."
 Quote = Callable[[str], str]  # for the text that users and models have a say in
 
 
@@ -56,6 +57,11 @@ class Ranking(NamedTuple):
     def shipped(self) -> bool:
         return any(row["shipped"] for row in self.rows)
 
+    @property
+    def absence(self) -> str:
+        """What stands in for no table."""
+        return EMPTY
+
     def records(self) -> tuple[list[str], Iterable[Iterable[object]]]:
         return list(Row.__annotations__), (row.values() for row in self.rows)
 
@@ -88,6 +94,10 @@ class Grid(NamedTuple):
     def shipped(self) -> bool:
         return any(champion and champion["shipped"] for row in self.rows for champion in row["devices"].values())
 
+    @property
+    def absence(self) -> str:
+        return UNTIMED if self.rows else EMPTY
+
     def records(self) -> tuple[list[str], Iterable[Iterable[object]]]:
         columns = list(itertools.product(self.devices, ("time_us", "speedup")))
         return ["problem", *map(" ".join, columns)], (
@@ -103,7 +113,7 @@ class Grid(NamedTuple):
             own = "" if champion["own_share"] is None else f" ({_share(champion)} own kernels)"
             return f"{time_us} us, {speedup}{own}"
 
-        if self.rows:
+        if self.devices:
             devices = [*map(quote, self.devices)]
             cells = [[quote(row["problem"]), *map(cell, row["devices"].values())] for row in self.rows]
             yield Table("Champions by device", ["problem", *devices], devices, cells)
@@ -145,4 +155,4 @@ def markdown(table: Table) -> str:
 
 
 def as_markdown(layout: Ranking | Grid) -> str:
-    return "\n\n".join([*map(markdown, layout.tables(_code))] or [EMPTY]) + "\n"
+    return "\n\n".join([*map(markdown, layout.tables(_code))] or [layout.absence]) + "\n"
