@@ -41,8 +41,8 @@ def read_file() -> dict[str, Any]:
 
 
 def target_tables() -> dict[str, dict[str, Any]]:
-    tables = read_file().get("targets", {})
-    if not (isinstance(tables, dict) and all(isinstance(table, dict) for table in tables.values())):
+    tables, misplaced = read_file().get("targets", {}), isinstance(read_file().get("target"), dict)
+    if misplaced or not (isinstance(tables, dict) and all(isinstance(table, dict) for table in tables.values())):
         raise InputError(f"{FILE}: `targets` holds tables such as [targets.NAME]; `target` chooses one")
     return tables
 

@@ -55,6 +55,13 @@ def test_a_terminal_keeps_the_leaders_as_text(monkeypatch):
             progress(seed=Entry(candidate=SEED.candidate, result=Result(verdict="correct")), best=None, venue=NO_GPU),
             ["  warpsmith evolve 'my silu'", f"  warpsmith export {SEED.id} -o fast_silu.py"],
         ),
+        (
+            progress(best=None, venue=NO_GPU.model_copy(update={"target": "gfx942"})),
+            [
+                "To time and rank them, copy warpsmith.db to a machine with an NVIDIA GPU (gfx942 cannot be timed) "
+                "and run:"
+            ],
+        ),
         (progress(archive="a b.db"), ["  or: warpsmith report silu -o report.html --archive 'a b.db'"]),
     ],
 )

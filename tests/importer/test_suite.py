@@ -9,8 +9,9 @@ import pytest
 
 import warpsmith
 from warpsmith import seeds
+from warpsmith.cli.creating import print_report
 from warpsmith.errors import InputError
-from warpsmith.importer.scores import Outcome, summarise
+from warpsmith.importer.scores import Outcome, Report, summarise
 from warpsmith.importer.suite import Room, draw, problem_files
 from warpsmith.records import Ratio
 
@@ -21,6 +22,8 @@ def test_a_sample_is_seeded_and_grows_by_adding(write, tmp_path):
     for number in range(1, 13):
         write(MODEL.format("x"), f"{number}_op.py")
     write("get_inputs = 1", "helper.py")
+    write(MODEL.format("(x"), "12_op.py")
+    (tmp_path / "notes.py").write_bytes(b"\xff")
     paths = problem_files(tmp_path)
     assert [path.name for path in paths] == [f"{number}_op.py" for number in range(1, 13)]
     assert [path.stem for path in draw(paths, 3, seed=0)] == ["4_op", "6_op", "8_op"]
@@ -61,9 +64,19 @@ def test_a_suite_takes_native_problems_with_all_their_kernels(quick_start, tmp_p
     shutil.copytree(seeds.FOLDER / "rmsnorm", folder := tmp_path / "mine/norm")
     (folder / "other.py").write_text((folder / "plain.py").read_text() + "UNUSED = 1\n")
     (folder / "notes.py").write_text("NO_KERNEL = 1\n")
-    [outcome] = warpsmith.suite(tmp_path / "mine", candidates=0).outcomes
+    shutil.copytree(folder, tmp_path / "mine/torn")
+    (tmp_path / "mine/torn/other.py").write_text("def run(:\n")
+    with pytest.raises(InputError, match="--precision converts model files"):
+        warpsmith.suite(tmp_path / "mine", precision="fp16")
+    outcome, torn = warpsmith.suite(tmp_path / "mine", candidates=0).outcomes
+    assert "other.py, line 1: syntax error" in torn.cause
     assert (outcome.name, outcome.correct) == ("norm", True)
     assert [(row["agent"], row["verdict"]) for row in warpsmith.leaderboard()] == [("seed", "correct")] * 2
+
+
+def test_an_early_interruption_prints_no_empty_table(capsys):
+    print_report(Report(outcomes=[], baselines={}, interrupted=True))
+    assert capsys.readouterr().out == "Interrupted before any problem was finished. Running it again continues.\n"
 
 
 def test_problems_wait_for_room_and_an_oversized_one_runs_alone():
@@ -105,6 +118,7 @@ def test_new_overwrites_only_when_asked(tmp_path):
         ({"model": "a.py", "expr": "a = b"}, "either a model"),
         ({"model": "absent.py"}, "cannot read absent.py"),
         ({"model": "a.py", "formats": {"A": "csr"}}, "go with an expression"),
+        ({"expr": "a = b", "target": "h100"}, "unknown target 'h100'"),
         ({"expr": "a = b", "precision": "int4"}, "unknown precision 'int4'"),
     ],
 )

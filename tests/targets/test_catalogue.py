@@ -68,6 +68,7 @@ def test_a_present_gpu_serves_the_targets_of_its_kind(home):
     ("text", "cause"),
     [
         ('targets = "sm_80"', "`target` chooses one"),
+        ('[target.mine]\nbase = "sm_80"', "`target` chooses one"),
         ("[targets.mine]", "`base` must be one of sm_80"),
         ('[targets.mine]\nbase = "sm_80"\nprocesors = 3', "did you mean `processors`"),
         ('[targets.mine]\nbase = "sm_80"\nprocessors = 0', "bad value 0 for `processors`"),

@@ -63,6 +63,9 @@ def new(folder: str, as_json: bool, **how: Any) -> None:
 
 
 def print_report(report: "Report") -> None:
+    if not report.outcomes:
+        say("Interrupted before any problem was finished. Running it again continues.")
+        return
     names, rows = list(report.baselines), []
     for outcome in report.outcomes:
         ratios = [f"{outcome.speedups[name].value:.3f}x" if name in outcome.speedups else "-" for name in names]
@@ -75,7 +78,7 @@ def print_report(report: "Report") -> None:
         shares = ", ".join(f"fast_{p:g} {share:.0%}" for p, share in summary.fast.items())
         say(f"Against {name}: {shares}; faster with 95% confidence {summary.surely_faster:.0%}")
         say(f"  geometric mean {summary.geometric_mean:.3f}x over the {summary.measured} measured")
-    if not names:
+    if correct and not names:
         say("Nothing was timed, so there is no fast_p: that takes a GPU.")
 
 

@@ -14,6 +14,7 @@ from warpsmith.cli.output import command_line, emit, module_for, say
 from warpsmith.records import Entry, Result
 from warpsmith.search.progress import INTERRUPTED, Front, Progress
 from warpsmith.settings import Settings
+from warpsmith.targets import backend_named, named
 
 
 def facts(result: Result) -> dict[str, Any]:
@@ -52,6 +53,11 @@ def print_winner(seed: Entry, best: Entry, where: str) -> None:
         say("It is still slower than the baseline.", colour="yellow")
 
 
+def can_be_timed(name: str) -> bool:
+    target = named(Settings(target=name))
+    return not target or backend_named(target.backend).timed
+
+
 def print_summary(run: Progress, seed: str, problem: str | None, entry: str) -> None:
     command = functools.partial(command_line, run.archive)
     module = module_for(run.problem)
@@ -70,7 +76,8 @@ def print_summary(run: Progress, seed: str, problem: str | None, entry: str) -> 
             "candidates were compiled, and checked on the CPU."
         )
         luggage = f"{run.archive}{' and your own files' * any(Path(name).exists() for name in (seed, problem) if name)}"
-        say(f"To time and rank them, copy {luggage} to a machine with that GPU and run:")
+        where = "that GPU" if can_be_timed(run.fronts[0].venue.target) else f"an NVIDIA GPU ({targets} cannot be timed)"
+        say(f"To time and rank them, copy {luggage} to a machine with {where} and run:")
         say(f"  {command('evolve', seed, *given)}")
         say(f"To list them here, and to export one by its id:\n  {command('leaderboard', run.problem)}")
         say(f"  {command('export', run.seed.id if run.seed else 'ID', '-o', module)}")

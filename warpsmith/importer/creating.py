@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from warpsmith import targets
 from warpsmith.errors import InputError
 from warpsmith.problems.definition import PRECISIONS
 
@@ -67,6 +68,8 @@ def new(
 
         if evaluating or vendor is not None:
             raise InputError("--eval and --vendor go with a model, not with an expression")
+        if target:
+            targets.find(target)  # one seed serves them all, but an unknown name is a mistake
         paths = {name: Path(path) for name, path in (data or {}).items()}
         files = generate(expr or "", formats or {}, paths, sizes or {}, options.get("PRECISION", "float32"))
     return write_folder(folder, files, force=force)

@@ -5,7 +5,7 @@ import os
 import random
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -19,8 +19,9 @@ from warpsmith.evaluators.examiner import Examiner
 from warpsmith.evaluators.processes import Closed, Nursery
 from warpsmith.importer.creating import model_options, write_folder
 from warpsmith.importer.kernels import standalone
-from warpsmith.importer.models import Modeller, declaration, defines_model
+from warpsmith.importer.models import Modeller, declaration
 from warpsmith.importer.scores import Outcome, Report, outcome_of, summarise
+from warpsmith.problems.definition import is_model
 from warpsmith.problems.files import parse, read_problem, read_source, top_level_names
 from warpsmith.records import Record, digest
 from warpsmith.search.progress import Listener, Progress
@@ -38,18 +39,32 @@ class Note(Record):
     outcome: Outcome
 
 
+def content(path: Path) -> bytes:
+    with contextlib.suppress(OSError):
+        return path.read_bytes()
+    return b""
+
+
+def may_define(path: Path, wanted: Callable[[set[str]], bool]) -> bool:
+    """A file that does not parse counts, so that it fails as one problem, and neither ends the suite nor is missed."""
+    with contextlib.suppress(InputError):
+        return wanted(set(top_level_names(parse(read_source(path), str(path)))))
+    return True
+
+
 def problem_files(folder: Path) -> list[Path]:
     """Its KernelBench files, or else its problems that have kernels beside them, in the order of their numbers."""
     if not folder.is_dir():
         raise InputError(f"{folder} is no folder")
-    paths = [path for path in folder.rglob("*.py") if path.name != "problem.py" and "get_inputs" in read_source(path)]
-    if not (paths := [*filter(defines_model, paths)] or [*filter(kernels_beside, folder.rglob("problem.py"))]):
+    paths = [path for path in folder.rglob("*.py") if path.name != "problem.py" and b"get_inputs" in content(path)]
+    paths = [path for path in paths if may_define(path, is_model)]
+    if not (paths := paths or [*filter(kernels_beside, folder.rglob("problem.py"))]):
         raise InputError(f"{folder} holds no file that defines `Model` and `get_inputs`, and no problem with a kernel")
     return sorted(paths, key=lambda path: re.sub(r"\d+", lambda number: number[0].zfill(9), path.as_posix()))
 
 
 def kernels_beside(problem: Path) -> list[Path]:
-    return [path for path in seeds.beside(problem) if "run" in top_level_names(parse(read_source(path), str(path)))]
+    return [path for path in seeds.beside(problem) if may_define(path, lambda names: "run" in names)]
 
 
 def draw(paths: list[Path], sample: int | None, seed: int) -> list[Path]:
@@ -105,6 +120,8 @@ class Suite:
     def run(self, folder: Path, sample: int | None, seed: int, *, retry: bool = False) -> Report:
         """Skips a problem that an earlier run has finished with these settings, unless it failed and `retry`."""
         paths, interrupted = draw(problem_files(folder), sample, seed), False
+        if self.options and paths[0].name == "problem.py":
+            raise InputError(f"--precision converts model files, but {folder} holds problems with kernels of their own")
         Archive(self.settings.archive, create=True).database.close()
         self.nursery = Nursery(python=targets.python_for(self.settings))
         with ThreadPoolExecutor(self._at_once) as pool, contextlib.closing(self.nursery):
@@ -124,7 +141,8 @@ class Suite:
 
     def _settle(self, path: Path, folder: Path, retry: bool) -> Outcome:
         name = name_of(path, folder)
-        sources = map(read_source, [path, *(kernels_beside(path) if path.name == "problem.py" else [])])
+        files = [path, *(seeds.beside(path) if path.name == "problem.py" else [])]
+        sources = [content(file).decode(errors="replace") for file in files]
         host = [self.host.toolchain, *(gpu.target.device for gpu in self.host.gpus[:1])]
         job = digest(*sources, str(self.options), *host, self.settings.model_dump_json())
         kept = self.work / name / "outcome.json"

@@ -40,6 +40,7 @@ class Backend:
     package: str  # its key in `triton.backends.backends`
     source = "triton"  # the distribution that brings it
     assembly, notable = "", ""  # a stage of compiling, and a pattern for the instructions to count in it
+    timed = False  # whether Warpsmith can time kernels on its devices
     variables: tuple[str, ...] = ()  # of the environment, which its tool chain reads
     launch_options: dict[str, list[object]] = {}  # that become knobs, each with its default first
 
@@ -72,6 +73,8 @@ class Backend:
 
 class ReportingBackend(Backend):
     """One whose device PyTorch cannot reach. Its driver takes CPU tensors, and prints how long a launch took."""
+
+    timed = True
 
     def unreachable(self) -> list[str]:
         """What running a kernel needs of this host, and does not find."""

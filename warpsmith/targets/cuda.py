@@ -32,7 +32,7 @@ TARGETS = [
 
 class Cuda(Backend):
     name, package = "cuda", "nvidia"
-    assembly = "ptx"
+    assembly, timed = "ptx", True
     notable = r"\b(wgmma\.mma_async|tcgen05\.mma|mma\.sync|cp\.async(?:\.bulk)?|(?:ld|st|atom|red)\.global\S*)"
     variables = (
         "CUDA_HOME", "CUDA_PATH", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER",
