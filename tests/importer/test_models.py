@@ -1,11 +1,16 @@
 import ast
+import runpy
+from unittest import mock
 
 import pytest
+import torch
+from triton.runtime.jit import JITFunction
 
 from warpsmith.agents import knobs
 from warpsmith.errors import InputError
 from warpsmith.importer.exporting import with_model_new
 from warpsmith.problems.files import imported_modules
+from warpsmith.simulator import intercept
 
 CONVOLUTION = """
     class Model(nn.Module):
@@ -79,6 +84,27 @@ def test_a_convolution_is_left_to_the_vendor_and_the_rest_is_fused(made):
     assert "def run(x, conv_weight, conv_bias, norm_weight, norm_bias):" in seed
     assert 1 < len(result.resources) <= 4
     assert len(knobs.find(seed)) >= 2 * len(result.resources) - 1
+
+
+def test_a_split_reduction_has_few_parts_on_small_cases_and_all_on_the_timed_one(modeller, write):
+    model = """
+        rows, width = 16384, 16384
+        def Model(x):
+            return x.square().sum(), x.var()
+        def get_inputs():
+            return [torch.rand(rows, width)]
+        """
+    seed = modeller.files(write(model), {})["seed.py"]
+    (path := write("", "seed.py")).write_bytes(seed)
+    run, grids = runpy.run_path(str(path))["run"], []
+    with mock.patch.object(JITFunction, "run", lambda *_, grid, **__: grids.append(grid[0])):
+        run(torch.empty(16384, 16384, device="meta"))
+        assert max(grids) == 2048
+        grids.clear()
+        run(x := torch.rand(67, 71))
+        assert max(grids) == 9
+    with intercept():
+        torch.testing.assert_close(run(x), (x.square().sum(), x.var()))
 
 
 def test_precision_leaves_integers_alone_and_a_function_is_a_model(made):

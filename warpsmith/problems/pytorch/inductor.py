@@ -45,11 +45,15 @@ class Output(BaseException):
     constants: list[Tensor]  # further arguments, after the model's
 
 
+def fits_registers(length: Any, hint: ReductionHint) -> bool:
+    longest = LONGEST_ROW if hint == ReductionHint.INNER else LONGEST_COLUMN
+    return bool(V.graph.sizevars.statically_known_leq(length, longest))
+
+
 class Choices(InductorChoices):
     @staticmethod
     def should_use_persistent_reduction(features: Any, cooperative_reduction: bool) -> bool:
-        longest = LONGEST_ROW if features.get_reduction_hint() == ReductionHint.INNER else LONGEST_COLUMN
-        return bool(V.graph.sizevars.statically_known_leq(features.reduction_numel, longest))
+        return fits_registers(features.reduction_numel, features.get_reduction_hint())
 
 
 def _hand_over(graph: GraphLowering) -> NoReturn:

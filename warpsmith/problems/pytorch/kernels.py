@@ -3,7 +3,7 @@
 import ast
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from warpsmith.problems.pytorch.algebra import Algebra, Substitute, expression, names_in
@@ -106,6 +106,19 @@ class Launch:
             layers = f"triton.cdiv({axes[1]}, {GRID_LIMIT})"
             axes[1:] = [f"triton.cdiv({axes[1]}, {layers})", layers]
         return f"({', '.join(axes)}{',' * (len(axes) == 1)})"
+
+    def spare_masks(self, splits: Collection[str]) -> None:
+        """Lets the compiler drop the masks that Inductor would have, had these sizes been as in the timed case."""
+        timed = {name: ast.Constant(self.algebra.cases[0][name]) for name in splits}
+        for node in ast.walk(self.function):
+            match node:
+                case ast.Assign([ast.Name(mask)], ast.Compare(_, _, [ast.Name(count)])) if mask.endswith("mask"):
+                    if count not in self.counts or not names_in(self.counts[count]) & timed.keys():
+                        continue
+                    block = LARGEST_BLOCK[f"{count.removesuffix('numel').upper()}BLOCK"]
+                    fixed = Substitute(timed).visit(expression(ast.unparse(self.counts[count])))
+                    if not any(value % block for value in self.algebra.values(fixed)):
+                        node.value = expression(f"({ast.unparse(node.value)}) | ({count} % {block} == 0)")
 
     def write(self, name: str, operators: list[str]) -> Kernel:
         """Extents become constexprs, which leaves the compiler as much to fold as literal sizes would."""

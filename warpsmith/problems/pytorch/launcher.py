@@ -59,9 +59,9 @@ class Launcher(ast.NodeTransformer):
     def __init__(self, output: Output, trace: Trace, names: list[str], *, vendor: bool) -> None:
         self.output, self.trace, self.names, self.vendor = output, trace, names, vendor
         self.module = ast.parse(output.code)
-        by_case = zip(*(extent.values for extent in trace.extents), strict=True)
-        cases = [{e.name: n for e, n in zip(trace.extents, values, strict=True)} for values in by_case]
-        self.algebra = Algebra([*cases] or [{}])
+        self.algebra = Algebra(
+            [{e.name: e.values[case] for e in trace.symbols.values()} for case in range(trace.cases)]
+        )
         self.operators: set[str] = set()  # left to PyTorch
         self.borrowed: set[str] = set()  # from `library/`
         self.kernels: dict[str, kernels.Kernel] = {}
@@ -122,6 +122,7 @@ class Launcher(ast.NodeTransformer):
             n for n in (stem, *(f"{stem}_{i}" for i in range(2, len(self.kernels) + 2))) if n not in self.kernels
         )
         launch = kernels.Launch(source, call.args, self.algebra)
+        launch.spare_masks(self.trace.formulas)
         self.helpers |= {helper.name: ast.unparse(helper) for helper in launch.helpers}
         self.kernels[name] = launch.write(name, operators)
         return self.kernels[name].launch
@@ -163,6 +164,13 @@ class Launcher(ast.NodeTransformer):
 
         return repr(tree_map(place, self.trace.returned))
 
+    def _derived(self, user: ast.AST, formulas: dict[str, ast.expr]) -> Iterator[str]:
+        """Defines sizes at their first use, as they may rest on a convolution's result."""
+        for name in sorted(names_in(user) & formulas.keys()):
+            if formula := formulas.pop(name, None):
+                yield from self._derived(formula, formulas)
+                yield f"    {name} = {ast.unparse(formula)}"
+
     def _body(self) -> Iterator[str]:
         call = next(n for n in ast.walk(self.module) if isinstance(n, ast.FunctionDef) and n.name == "call")
         unpacking, *statements = flattened(call.body)
@@ -172,10 +180,12 @@ class Launcher(ast.NodeTransformer):
         received = [node.id for node in ast.walk(unpacking) if isinstance(node, ast.Name) and node.id != "args"]
         values = {old: expression(new) for old, new in zip(received, given, strict=True)}
         values |= {str(symbol): expression(extent.name) for symbol, extent in self.trace.symbols.items()}
+        formulas = {name: Substitute(values).visit(expression(text)) for name, text in self.trace.formulas.items()}
         for statement in statements:
             if BOOKKEEPING.match(ast.unparse(statement)):
                 continue
             self.algebra.tidy_sizes(self.algebra.visit(Substitute(values).visit(statement)))
+            yield from self._derived(statement, formulas)
             made, shape = convolved(statement)
             match self.visit(statement):
                 case ast.Assign([ast.Name(name)], value) if self.algebra.is_size(value) or isinstance(value, ast.Name):

@@ -14,6 +14,7 @@ from warpsmith.problems.models import Draft
 from warpsmith.problems.pytorch import inductor
 from warpsmith.problems.pytorch.launcher import Launcher
 from warpsmith.problems.pytorch.model import ModelFile
+from warpsmith.problems.pytorch.splitting import Splits
 from warpsmith.problems.pytorch.tracing import Trace, find_extents
 
 
@@ -31,6 +32,10 @@ class Attempt:
         with contextlib.suppress(Exception):
             return bool(Trace(case, self.trace.extents, self.instances).graph.code == self.trace.graph.code)
         return False
+
+    def generate(self) -> inductor.Output:
+        with Splits(self.trace, len(self.model.cases), self.model.names).installed():
+            return inductor.generate(self.trace)
 
     @property
     def served(self) -> list[Parameters]:
@@ -58,12 +63,12 @@ def _compile(model: ModelFile) -> tuple[Attempt, inductor.Output]:
     with contextlib.suppress(Exception):  # not all code can be traced with symbols; the last attempt needs none
         while "CHECKS" not in model.options and (checks := model.checks(fixed)):
             attempt = Attempt(model, checks)
-            output = inductor.generate(attempt.trace) if attempt.checks else None
+            output = attempt.generate() if attempt.checks else None
             if output and attempt.checks:  # compiling has added assumptions
                 return attempt, output
             fixed |= attempt.culprits()
     attempt = Attempt(model, model.options.get("CHECKS", []))
-    return attempt, inductor.generate(attempt.trace)
+    return attempt, attempt.generate()
 
 
 def draft(model: ModelFile, vendor: bool | None) -> Draft:

@@ -81,10 +81,11 @@ class Trace:
 
     def __init__(self, case: int, extents: list[Extent], instances: list[Instance]) -> None:
         self.instance = instance = instances[case]
-        self.extents = extents
+        self.extents, self.cases = extents, len(instances)
         self.shapes = ShapeEnv()
         self.mode = FakeTensorMode(shape_env=self.shapes, allow_non_fake_inputs=True)
         self.symbols: dict[sympy.Symbol, Extent] = {}
+        self.formulas: dict[str, str] = {}  # by name, for the sizes that follow from the extents
         self.following: set[int] = set()  # integer arguments that repeat an extent
         arguments = instance.arguments
         self.tensors = [number for number, argument in enumerate(arguments) if isinstance(argument, Tensor)]
@@ -123,14 +124,22 @@ class Trace:
         result: Tensor = torch.ops.warpsmith.convolution(x, weight, shape, *how)
         return result if bias is None else result + bias.view(-1, *[1] * (len(shape) - 2))
 
-    def _symbol(self, extent: Extent, case: int) -> Any:
+    def _symbol(self, extent: Extent, case: int, least: int | None = None) -> Any:
         value, source = extent.values[case], LocalSource(extent.name)
-        bounds = StrictMinMaxConstraint(vr=ValueRanges(min(extent.values), max(extent.values)), warn_only=False)
+        span = ValueRanges(least or min(extent.values), max(extent.values))
+        bounds = StrictMinMaxConstraint(vr=span, warn_only=False)
         symbol = self.shapes.create_symbol(value, source, DimDynamic.DYNAMIC, bounds)
         self.symbols[symbol] = extent
         return self.shapes.create_symintnode(symbol, hint=value, source=source)
 
+    def derive(self, extent: Extent, formula: str, least: int) -> sympy.Expr:
+        """A symbol for a size that the host computes from the others, by `formula` in their symbols."""
+        self.formulas[extent.name] = formula
+        return self._symbol(extent, 0, least).node.expr
+
+    def evaluate(self, term: sympy.Basic, case: int) -> sympy.Basic:
+        return term.xreplace({symbol: sympy.Integer(extent.values[case]) for symbol, extent in self.symbols.items()})
+
     def broken_assumptions(self, case: int) -> list[sympy.Basic]:
         """Those of the tracer's and the compiler's assumptions that do not hold for a case."""
-        values = {symbol: sympy.Integer(extent.values[case]) for symbol, extent in self.symbols.items()}
-        return [guard.expr for guard in self.shapes.guards if guard.expr.xreplace(values) == sympy.false]
+        return [guard.expr for guard in self.shapes.guards if self.evaluate(guard.expr, case) == sympy.false]
