@@ -20,7 +20,12 @@ from warpsmith.problems.survey import Example, ModelFacts, Survey
 from warpsmith.records import digest
 
 PACKAGE = Path(__file__).parent.parent
-SUPPORT = ["evaluators/worker/flushing.py", "problems/pytorch/weights.py", "exporter/runtime/*.py"]
+SUPPORT = [
+    "evaluators/worker/flushing.py",
+    "evaluators/worker/tolerance.py",
+    "problems/pytorch/weights.py",
+    "exporter/runtime/*.py",
+]
 OWN_NAMES = ["run", "explain", "test_export", "OPERATOR", "SELF_TEST", "MODELS", "ModelNew", "load_error"]
 ENTRY = '''\
 OPERATOR = Operator(

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from warpsmith.evaluators.worker.tolerance import SLACK, rounding_unit
 from warpsmith.exporter.runtime.signatures import reach
 
 Function = Callable[..., Any]
-SLACK = 4.0  # times the error that PyTorch itself makes
 
 
 class Inconclusive(Exception):
@@ -109,8 +109,7 @@ class Problem(NamedTuple):
             if ours.dtype in (torch.int8, torch.uint8) and (apart == 1).sum() <= 1e-3 * apart.numel():
                 apart *= apart > 1  # in quantization, a few values round the other way
             return bool(apart.max() <= self.atol)
-        unit = torch.finfo(ours.dtype).eps * (64 if ours.itemsize >= 4 else 1 if ours.itemsize == 2 else 0.25)
-        unit = 2.0**-9 if self.allow_tf32 and ours.dtype is torch.float32 else unit
+        unit = rounding_unit(ours.dtype, self.allow_tf32)
         ours, native = widened(ours), widened(native)
         finite = native.isfinite() & (exact := exact.to(ours.dtype)).isfinite()
         if not (finite | (ours == native) | (ours.isnan() & native.isnan())).all():
