@@ -3,9 +3,8 @@
 from types import SimpleNamespace
 
 import pytest
+import winners
 from peers import lines
-
-from warpsmith.archive.database import SHIPPED
 
 CHAMPIONS = [{"id": "a", "at": 9.0, "time_us": 220}, {"id": "b", "at": 11.0, "time_us": 201}]
 SEARCH = {"seed_at": 9.0, "seconds": 15.0, "timed": 100, "settled": 150, "champions": CHAMPIONS}
@@ -13,12 +12,15 @@ SEARCH = {"seed_at": 9.0, "seconds": 15.0, "timed": 100, "settled": 150, "champi
 
 @pytest.fixture
 def bench(home):
-    return lines.Bench(home, SimpleNamespace(window=15, patience=60, archive=SHIPPED, problems=None))
+    bench = lines.Bench(home, "", SimpleNamespace(window=15, patience=60, problems=None))
+    bench.exports = lambda names=None: {name: {"export": "", "agent": "tuner"} for name in names or ["softmax"]}
+    return bench
 
 
 def rows(bench, line, **reports):
     bench.side = lambda function, **_: (dict(report) for report in reports[function.partition(".")[2]])
-    return list(bench.rows(line))
+    bench.line = line
+    return list(bench.rows())
 
 
 @pytest.mark.parametrize(("seconds", "met"), [(40.0, True), (20.0, False)])
@@ -36,10 +38,10 @@ def test_the_best_config_is_that_of_either_side(bench, relative, ours, met):
     assert (row.ours, row.peer, row.met, row.error) == (ours, 100.0, met, "")
 
 
-def test_every_new_source_differs(bench, home):
+def test_every_new_source_differs(bench):
     [row] = rows(bench, "new-source", search=[SEARCH], evaluate=[{}])
     assert (row.ours, row.met) == (0.15, True)
-    assert len({path.read_text() for path in home.glob("variant_*.py")}) > 150
+    assert len({path.read_text() for path in bench.folder.glob("variant_*.py")}) > 150
 
 
 def test_a_loss_and_a_failure_are_rows(bench):
@@ -47,6 +49,24 @@ def test_a_loss_and_a_failure_are_rows(bench):
     failure, lost = rows(bench, "liger", operators=[{"what": "rmsnorm", "error": "it\nbroke"}, loss])
     assert failure.cells()[-2:] == ["failed", "it broke"]
     assert lost.cells()[:5] == ["softmax, against Liger", "100 us", "90 us", "no slower", "no"]
+
+
+def export_report(position, speedup, **more):
+    facts = {"weight": 1, "time_us": 10, "baselines_us": {"eager": 10 * speedup}, "rounds": 30, "compute_us": 0}
+    measured = facts | {"case": f"n={position}", "speedup": {"value": speedup}, "memory_us": 8}
+    report = {"problem": "softmax", "position": position, "case": measured["case"], "measured": measured, "venue": "V"}
+    return report | {"held_out": False, "served_by": "the kernel", "over_copy": {"value": 1.0}} | more
+
+
+def test_held_out_cases_count_apart_and_the_seed_shares_the_baseline(bench):
+    seen = [export_report(n, speedup, over_seed={"value": 2.0, "error": 0.0}) for n, speedup in enumerate([1.0, 9.0])]
+    unseen = export_report(2, 0.5, held_out=True, served_by="the reference: no case has these dtypes")
+    *cases, memory, streaming = rows(bench, "exports", exports=[unseen, *seen])
+    assert [case.met for case in cases] == [False, True, True]
+    assert (memory.ours, memory.met, streaming.ours, streaming.met) == (3.0, True, pytest.approx(80), False)
+    page = winners.page([*winners.exported(case.report for case in cases)])
+    assert "| `softmax` | 1.500 [1.500, 1.500] | 3.000 [3.000, 3.000] | 2.000 | **0.500** [0.500, 0.500] |" in page
+    assert "n=2 (held out) (by the reference)" in page
 
 
 def test_a_side_that_fails_or_stalls_ends(bench):

@@ -14,6 +14,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+from ship import joined
+
 from peers.lines import LINES, Bench
 from warpsmith.archive.database import SHIPPED
 
@@ -23,7 +25,7 @@ def main():
     parser.add_argument("lines", nargs="*", metavar="LINE", help=f"of {', '.join(LINES)} (default: all)")
     parser.add_argument("--json", type=Path, help="a file for the results, which is written anew after each")
     parser.add_argument("--archive", type=Path, default=SHIPPED, help="holds our champions (default: the shipped one)")
-    parser.add_argument("--problems", nargs="+", help="those to compare with Liger and Helion (default: all)")
+    parser.add_argument("--problems", nargs="+", help="those whose exports are timed (default: all)")
     parser.add_argument("--window", type=float, default=15, help="seconds of our search that count, after its seed")
     parser.add_argument("--patience", type=float, default=120, help="seconds after which a silent process is killed")
     parser.add_argument("--shapes", type=int, default=1, help="of each problem, for Helion to tune a kernel on")
@@ -41,9 +43,9 @@ def main():
         if options.json:
             options.json.write_text(json.dumps([vars(result) for result in results], indent=1))
 
-    for name in options.lines or LINES:
-        with tempfile.TemporaryDirectory() as folder:
-            for row in Bench(Path(folder), options).rows(name):
+    with joined([options.archive]) as options.archive, tempfile.TemporaryDirectory() as folder:
+        for name in options.lines or LINES:
+            for row in Bench(Path(folder), name, options).rows():
                 publish(row)
     sys.exit(any(row.error for row in results))
 

@@ -1,6 +1,7 @@
 """The lines of the comparison. Each side of one runs in a process of its own, and reports in lines of JSON."""
 
 import contextlib
+import dataclasses
 import importlib.util
 import json
 import os
@@ -12,20 +13,32 @@ import sys
 import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import archive_speed
+import winners
 
+import warpsmith
 from warpsmith import seeds
 from warpsmith.agents import knobs
-from warpsmith.archive import Archive
+from warpsmith.records import Ratio
 
 SIZE = 4096
 ONE_GEMM = f'\nCASES, WEIGHTS = [{{"m": {SIZE}, "n": {SIZE}, "k": {SIZE}, "dtype": "float16"}}], None\n'
 TUTORIAL_CHECKS = 'CHECKS = [{"m": 256, "n": 256, "k": 256, "dtype": "float16"}]\n'  # it takes float16 alone
 CLUSTERS = "for num_ctas in [1, 2]"
 FRESH_PROCESSES, NEW_SOURCES = 3, 200
+SHARED = [
+    "softmax",
+    "rmsnorm",
+    "cross_entropy",
+    "add_rmsnorm",
+    "wide_softmax",
+    "wide_layernorm",
+]  # with Liger or Helion
+GOALS = {winners.MEMORY_BOUND: 2, "GEMM": 1.05, "Attention forward": 1.05, "Fused GEMMs": 1.2}
 REPORT = "report: "
 SIDE = f"""
 import importlib, json, sys
@@ -45,6 +58,7 @@ class Row:
     met: bool | None = None
     details: dict = field(default_factory=dict)
     error: str = ""
+    report: dict = field(default_factory=dict)  # for benchmarks/winners.py
 
     def cells(self):
         figures = ["" if value is None else f"{value:.4g} {self.unit}" for value in (self.ours, self.peer)]
@@ -54,15 +68,17 @@ class Row:
 
 
 class Bench:
-    def __init__(self, folder, options):
-        self.folder, self.options = folder, options
+    def __init__(self, common, line, options):
+        """Exports lie in the `common` folder, and serve all lines."""
+        self.common, self.folder = common, Path(tempfile.mkdtemp(dir=common))
+        self.line, self.options = line, options
 
-    def rows(self, name):
+    def rows(self):
         """A line that fails ends in a row that says why."""
         try:
-            yield from LINES[name](self)
+            yield from LINES[self.line](self)
         except Exception as error:
-            yield Row(name, error=f"{type(error).__name__}: {error}")
+            yield Row(self.line, error=f"{type(error).__name__}: {error}")
 
     def write(self, name, text):
         (path := self.folder / name).write_text(text)
@@ -110,13 +126,25 @@ class Bench:
         print(function, json.dumps(report), file=sys.stderr, flush=True)
         return report
 
-    def champions(self):
-        """By problem, the file of its latest champion, if possible of one for the TLX that is installed."""
-        utlx = bool(importlib.util.find_spec("utlx_plugin"))
-        with Archive(self.options.archive) as archive:
-            contests = sorted(archive.contests(), key=lambda one: (("utlx" in one.toolchain) == utlx, one.opened))
-            ids = {contest.problem: contest.champion for contest in contests if contest.current and contest.champion}
-            return {name: self.write(f"champion_{id}.py", archive.candidate(id).source) for name, id in ids.items()}
+    def exports(self, names=None):
+        """By problem, the files of its export, its fastest seed and the problem itself."""
+        archive, wanted = self.options.archive, names or self.options.problems
+        contests = sorted(archive.contests(), key=lambda one: one.opened)
+        won = {one.problem: one for one in contests if one.current and one.champion}
+
+        def files(contest):
+            name, shelf, seed = contest.problem, archive.shelf(contest), winners.best_seed(archive, contest)
+            if not (export := self.common / f"fast_{name}.py").exists():
+                warpsmith.export(name, export, archive=archive.database.path, shipped=False)
+            return name, {
+                "export": str(export),
+                "seed": seed and self.write(f"seed_{name}.py", seed.candidate.source),
+                "problem": self.write(f"problem_{name}.py", shelf.setting()[0]),
+                "agent": shelf.champion().candidate.agent,
+            }
+
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            return dict(pool.map(files, [contest for name, contest in won.items() if name in (wanted or won)]))
 
 
 def pace(search):
@@ -172,7 +200,7 @@ def tutorial(bench):
     search = bench.ask("ours.search", agents=["tuner"], autotune=False, **how)
     _, details = pace(search)
     found = [f"found_{champion['id']}.py" for champion in search["champions"]]
-    gemm = bench.champions().get("gemm")
+    gemm = bench.exports(["gemm"]).get("gemm", {}).get("export")
     reports = bench.side("rivals.autotune", problem=problem, kernel=kernel, found=found, champion=gemm)
     tuned = next(reports)
     print("rivals.autotune", json.dumps(tuned), file=sys.stderr, flush=True)
@@ -195,10 +223,30 @@ def paired(line, report):
 
 
 def against(peer, bench, **how):
-    wanted = bench.options.problems
-    champions = {name: path for name, path in bench.champions().items() if not wanted or name in wanted}
+    champions = {name: files["export"] for name, files in bench.exports(bench.options.problems or SHARED).items()}
     for report in bench.side("rivals.operators", peer=peer, champions=champions, **how):
         yield paired(f"{report.pop('what')}, against {peer}", report)
+
+
+def exports(bench):
+    """Each case has a row, and then each group of problems."""
+    files, reports = bench.exports(), []
+    for report in bench.side("in_pytorch.exports", winners=files):
+        reports.append(report := report | {"agent": files[report["problem"]]["agent"]})
+        line = f"{report['problem']} {report['case']}{' (held out)' * report['held_out']}, against PyTorch"
+        if "error" in report:
+            yield Row(line, error=report["error"])
+            continue
+        gain, ours = Ratio(**report["measured"]["speedup"]), report["measured"]["time_us"]
+        figures = {"time_us": ours, "gain": gain.value, "low": gain.low, "high": gain.high}
+        yield dataclasses.replace(paired(line, figures), report=report)
+    for group, members in winners.groups([*winners.exported(reports)]).items():
+        if group == winners.STREAMING:
+            share = statistics.geometric_mean(winners.shares(members))
+            yield Row(group, 100 * share, None, "% of the copy rate", "90%", share >= 0.9)
+        elif goal := GOALS.get(group):
+            speedup = winners.mean([one.speedup() for one in members]).value
+            yield Row(group, speedup, None, "x", f"{goal}x", speedup >= goal)
 
 
 def liger(bench):
@@ -221,4 +269,6 @@ def archive(bench):
             yield Row(line, ms, None, "ms", "twice that among 1,000", ms <= 2 * small[name], {"at_1000": small[name]})
 
 
-LINES = {line.__name__.replace("_", "-"): line for line in (tuning, new_source, tutorial, liger, helion, archive)}
+LINES = {
+    line.__name__.replace("_", "-"): line for line in (tuning, new_source, tutorial, exports, liger, helion, archive)
+}

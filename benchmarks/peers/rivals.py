@@ -45,19 +45,26 @@ def stopwatch():
     return Stopwatch(flusher := Flusher()), flusher
 
 
-def race(calls, inputs):
+def race(calls, inputs, baselines=(), seconds_each=0.5):
     """The first call's time, and how much faster that is than each of the others."""
     from warpsmith.evaluators.messages import Effort
     from warpsmith.evaluators.worker.stopwatch import Rival
+    from warpsmith.exporter.runtime.testing import bytes_in_play
 
     watch, flusher = stopwatch()
-    with flusher.watching(x.view(-1).view(torch.uint8) for x in inputs if isinstance(x, torch.Tensor)):
-        return watch.race([*map(Rival, calls)], Effort(precision=0.0025, seconds=0.5 * len(calls), min_rounds=30))
+    field = [*map(Rival, calls), *(Rival(call, baseline=True) for call in baselines)]
+    with flusher.watching(bytes_in_play(inputs, calls)):
+        return watch.race(field, Effort(precision=0.0025, seconds=seconds_each * len(field), min_rounds=30))
 
 
 def duel(ours, theirs, inputs):
     [gain] = (timing := race([ours, theirs], inputs)).gains
     return {"time_us": timing.time_us, "gain": gain.value, "low": gain.low, "high": gain.high}
+
+
+def failure(error):
+    traceback.print_exception(error, limit=-3)
+    return {"error": f"{type(error).__name__}: {error}"[:300]}
 
 
 def checked(function, inputs, expected):
@@ -138,5 +145,4 @@ def operators(peer, champions, shapes=None, generations=None):
                 theirs = library.tuned(function, inputs, generations) if generations else function
                 yield what | duel(ours, launches_alone(theirs, inputs, expected), inputs)
             except Exception as error:
-                traceback.print_exc(limit=-3)
-                yield what | {"error": f"{type(error).__name__}: {error}"[:300]}
+                yield what | failure(error)

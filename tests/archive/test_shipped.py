@@ -135,6 +135,8 @@ def test_the_tables_of_winners_show_losses(full):
     with ship.joined([full]) as archive:
         lines = winners.page(list(winners.winners(archive, None))).splitlines()
     seed, winner = "**0.800** [0.799, 0.801]", "2.000 [1.997, 2.003]"
-    assert f"| Memory-bound and sparse | 1 | {seed} | {winner} | 0.500 (`silu`) | 1 of 2 | 40% (10% to 160%) |" in lines
-    assert f"| `silu` | {seed} | {winner} | 2.500 | tell |" in lines
+    assert (
+        f"| {winners.MEMORY_BOUND} | 1 | {seed} | {winner} | - | 0.500 (`silu`) | 1 of 2 | 40% (10% to 160%) |" in lines
+    )
+    assert f"| `silu` | {seed} | {winner} | 2.500 | - | tell |" in lines
     assert "| `silu` | case 1 | 200.0 | 200.0 | 100.0 |  | **0.500** [0.499, 0.501] | 10% of copy rate |" in lines

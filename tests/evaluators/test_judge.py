@@ -2,6 +2,7 @@ import gc
 import weakref
 
 import torch
+from samples import PROBLEM
 
 from warpsmith.evaluators.worker import draws, judge, values
 from warpsmith.evaluators.worker.oracle import Oracle
@@ -40,3 +41,7 @@ def test_a_huge_case_gets_one_further_draw_with_new_values_and_signs(tmp_path):
     old, new = (answer.inputs.typed(0) for answer in (plain, second))
     assert (new.abs() != old).all()
     assert [second.outputs[0].compare(guess).severity <= 1 for guess in (new.relu(), new)] == [True, False]
+
+
+def test_each_mode_of_the_compiled_baseline_has_its_own_ranking(evaluators):
+    assert evaluators(PROBLEM).venue != evaluators(PROBLEM, compile_mode="max-autotune-no-cudagraphs").venue

@@ -85,7 +85,9 @@ class Evaluator:
         reachable = obstacles(self.target, self.settings) == []
         self.attached = Attached(self.nursery, self.settings, self.problem) if reachable else None
         device = self.target.device if self.gpu or self.attached else ""
-        self.venue = Venue(target=self.target.name, device=device, toolchain=host.toolchain)
+        # Speed-ups over two different baselines must not be ranked together.
+        mode = "" if self.settings.compile_mode == "default" else f", torch.compile {self.settings.compile_mode}"
+        self.venue = Venue(target=self.target.name, device=device, toolchain=host.toolchain + mode)
 
     def load_problem(self, *, timed: bool = True) -> None:
         """If candidates will be `timed`, the baselines start to compile at once."""

@@ -3,12 +3,13 @@
 import argparse
 import ast
 import contextlib
+import functools
 import json
 import random
 import statistics
 import time
 import unittest
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -19,6 +20,12 @@ from warpsmith.exporter.runtime.devices import identify
 from warpsmith.exporter.runtime.operating import Operator
 
 CYCLES_PER_SECOND = 2e9
+
+
+def bytes_in_play(arguments: Sequence[Any], calls: Sequence[Function]) -> Iterator[torch.Tensor]:
+    """The outputs of later calls take the place of these."""
+    for tensor in tensors_in([arguments, [call() for call in calls]]):
+        yield torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
 
 
 def device_times_us(functions: Sequence[Function], arguments: Sequence[Any]) -> list[float]:
@@ -40,10 +47,7 @@ def device_times_us(functions: Sequence[Function], arguments: Sequence[Any]) -> 
         times = [(at, start.elapsed_time(end) * 1e3) for at, (start, end) in zip(order, events, strict=True)]
         return [statistics.median(us for at, us in times if at == n) for n in range(len(functions))], host
 
-    with flush.watching(  # the timed calls' outputs take the place of these
-        torch.empty(0, dtype=torch.uint8, device="cuda").set_(tensor.untyped_storage())
-        for tensor in tensors_in([arguments, [f(*arguments) for f in functions]])
-    ):
+    with flush.watching(bytes_in_play(arguments, [functools.partial(f, *arguments) for f in functions])):
         rounds(1, 0.0)
         warm, host = rounds(3, 0.0)
         rest = max(1.5 * host, statistics.mean(warm) / 2e6)  # also lets the host queue a whole call before it begins
