@@ -1,5 +1,6 @@
 """Memory that the judge shares with a runner, on the CPU or the GPU, passed as a file descriptor."""
 
+import ctypes
 import fcntl
 import math
 import mmap
@@ -14,13 +15,18 @@ from warpsmith.evaluators.messages import Slot
 from warpsmith.evaluators.worker.values import constant_named
 
 GRANULE = 2 << 20
+# A Python built against an old C library, as uv's is, has neither `os.memfd_create` nor these.
+MFD_ALLOW_SEALING, F_ADD_SEALS, F_SEAL_SHRINK = 2, 1033, 2
+_memfd_create = ctypes.CDLL(None, use_errno=True).memfd_create
 
 
 def create(size: int, device: str) -> int:
     if device == "cpu":
-        handle = os.memfd_create("arena", os.MFD_ALLOW_SEALING)
+        handle: int = _memfd_create(b"arena", MFD_ALLOW_SEALING)
+        if handle < 0:
+            raise HostError(f"workers cannot share memory: {os.strerror(ctypes.get_errno())}")
         os.ftruncate(handle, size)
-        fcntl.fcntl(handle, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)  # or a runner could crash the judge
+        fcntl.fcntl(handle, F_ADD_SEALS, F_SEAL_SHRINK)  # or a runner could crash the judge
         return handle
     from cuda.bindings import driver as cuda
 
