@@ -1,10 +1,7 @@
 """Reads kernel and problem files as text. Nothing here runs them."""
 
 import ast
-import contextlib
 import re
-import sys
-import threading
 import tokenize
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,18 +11,6 @@ from warpsmith.limits import SOURCE_BYTES
 from warpsmith.records import Record, digest
 
 CODING = re.compile(r"^[ \t\f]*#.*?coding[:=].*")
-_parsing = threading.RLock()
-
-
-@contextlib.contextmanager
-def _alone() -> Iterator[None]:
-    with _parsing:
-        yield
-
-
-# There, two threads that parse at once can raise SystemError, and the agents all do so.
-if sys.version_info < (3, 11, 8):
-    ast.parse = _alone()(ast.parse)
 
 
 class Problem(Record):
@@ -86,6 +71,8 @@ def structure(node: object) -> str:
     match node:
         case ast.Expr(value=ast.Constant(value=str())):
             return ""
+        case ast.JoinedStr(values=[*parts, ast.Constant(value="")]):  # as early 3.12 ends a nested format
+            return structure(ast.JoinedStr(parts))
         case ast.AST():
             fields = (structure(value) for _, value in ast.iter_fields(node) if value is not None)
             return f"{type(node).__name__}({','.join(filter(None, fields))})"
