@@ -28,6 +28,13 @@ def test_a_file_that_runs_alone_is_left_as_it_is(bundled):
     assert bundled({"kernel.py": text})[0] == text
 
 
+def test_a_type_parameter_is_not_the_global_of_its_name(bundled):
+    helper = "T = 1 / 0\ntype Pair[T] = tuple[T, T]\n\ndef twice[T](x: T) -> Pair[T]:\n    return x, x\n"
+    source, run = bundled({"kernel.py": "from helper import twice as run", "helper.py": helper})
+    assert run(1) == (1, 1)
+    assert "type Pair[T]" in source
+
+
 HELPER = """
     # Copyright Someone
     import math

@@ -48,6 +48,7 @@ def global_names(node: ast.AST, hidden: frozenset[str] = frozenset()) -> Iterato
     """Each use of a global, with the local names in force there."""
     if isinstance(node, ast.Name) and node.id not in hidden:
         yield node, hidden
+    hidden |= {parameter.name for parameter in getattr(node, "type_params", ())}
     inside, own = [], set[str]()
     if isinstance(node, SCOPES):
         inside = _inside(node)
