@@ -51,7 +51,7 @@ def test_another_version_of_python_is_told_what_to_install(bare):
     assert "-m pip install numpy pydantic " in said.stderr
 
 
-@pytest.mark.parametrize(("named", "cause"), [("nowhere", "neither a Python"), ("true", "not Python 3.11")])
+@pytest.mark.parametrize(("named", "cause"), [("nowhere", "neither a Python"), ("true", "not Python 3.12")])
 def test_what_is_no_python_is_refused(named, cause):
     with pytest.raises(InputError, match=cause):
         zygote_command(Path(named))

@@ -63,4 +63,4 @@ def _fault(words: list[str], variables: dict[str, str]) -> str:
     if done.stdout.endswith(boot.FIT):
         return ""
     said = done.stderr.strip().rpartition("\n")[2]
-    return said if said and "Unknown option: -P" not in done.stderr else "it is not Python 3.11 or later"
+    return said if said and "Unknown option: -P" not in done.stderr else "it is not Python 3.12 or later"

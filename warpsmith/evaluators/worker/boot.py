@@ -14,6 +14,7 @@ from typing import NamedTuple
 # What workers import beside Triton. PyPI knows each by the same name.
 NEEDS = ("torch", "numpy", "pydantic", "psutil", "msgpack", "greenlet", "ml_dtypes", "py_landlock", "pyseccomp")
 FIT = "fit for workers"
+OLDEST_PYTHON = (3, 12)
 ABI = sysconfig.get_config_var("SOABI")
 
 
@@ -33,6 +34,8 @@ def folders_of(*modules: str) -> list[str]:
 
 
 def main(task: str, loan: Loan) -> None:
+    if sys.version_info[:2] < OLDEST_PYTHON:
+        sys.exit("it is not Python 3.12 or later")
     if not folders_of("triton") and task == "vet":
         sys.exit("it has no Triton of its own; install one there, such as fbtriton")
     sys.path += loan.packages if loan.abi == ABI else []
