@@ -22,7 +22,7 @@ from warpsmith.settings import Given, Settings
 if TYPE_CHECKING:
     from warpsmith.importer.scores import Report
 
-PathLike = str | Path
+type PathLike = str | Path
 
 
 class Logged(Listener):

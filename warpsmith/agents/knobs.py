@@ -11,7 +11,7 @@ from warpsmith.errors import InputError
 from warpsmith.problems.files import structure
 from warpsmith.records import digest
 
-Value = object  # any literal
+type Value = object  # any literal
 COMMENT = re.compile(r"\s*#\s*tune\s*:(.*)")
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from warpsmith.agents.knobs import Value, spell
 
-Config = Mapping[str, Value]
+type Config = Mapping[str, Value]
 
 # The autotuner stays in place, so that its hooks and heuristics run as before.
 PINNED = '''\

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterable
 from typing import NamedTuple
 
-Place = tuple[int, int]  # as `ast` counts: a line from 1, and a byte in it
+type Place = tuple[int, int]  # as `ast` counts: a line from 1, and a byte in it
 
 
 class Splice(NamedTuple):

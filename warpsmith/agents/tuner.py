@@ -17,7 +17,7 @@ from warpsmith.agents.base import Lab
 from warpsmith.archive import Shelf
 from warpsmith.records import Entry
 
-Config = tuple[int, ...]  # an index into each knob's choices
+type Config = tuple[int, ...]  # an index into each knob's choices
 
 SHORT_TUNING = 8  # trials that a new structure gets before it competes for more
 WORTH_TUNING = 0.6  # of the best speed; a structure that is slower gets no such head start

@@ -12,8 +12,8 @@ from warpsmith.archive import Archive
 from warpsmith.archive.shipped import reading
 from warpsmith.errors import InputError
 
-Completer = Callable[[click.Context, click.Parameter, str], list[CompletionItem]]
-Source = Callable[[click.Context], Iterable[str]]
+type Completer = Callable[[click.Context, click.Parameter, str], list[CompletionItem]]
+type Source = Callable[[click.Context], Iterable[str]]
 MOST_IDS = 50  # for each problem and device
 
 

@@ -2,14 +2,15 @@
 
 import typing
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from warpsmith.cli import completion
 from warpsmith.settings import Settings
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+type Command = Callable[..., Any]
+type Decorator = Callable[[Command], Command]
 EVALUATION = ("target", "python", "timeout", "memory_gib", "sandbox", "compile_mode")
 
 as_json = click.option("--json", "as_json", is_flag=True, help="print one JSON value")
@@ -32,7 +33,7 @@ COMPLETERS = {
 }
 
 
-def output(what: str) -> Callable[[Command], Command]:
+def output(what: str) -> Decorator:
     path = click.option(
         "-o", "--output", required=True, metavar="FILE", shell_complete=completion.path, help=f"the {what} to write"
     )
@@ -40,7 +41,7 @@ def output(what: str) -> Callable[[Command], Command]:
     return lambda command: path(force(command))
 
 
-def setting(name: str) -> Callable[[Command], Command]:
+def setting(name: str) -> Decorator:
     """Its value stays text, and None where not given. `Settings.load` checks it."""
     field, flag = Settings.model_fields[name], name.replace("_", "-")
     if field.annotation is bool:
@@ -60,7 +61,7 @@ def setting(name: str) -> Callable[[Command], Command]:
     )
 
 
-def settings(*names: str) -> Callable[[Command], Command]:
+def settings(*names: str) -> Decorator:
     def decorate(command: Command) -> Command:
         for name in reversed(names):
             command = setting(name)(command)

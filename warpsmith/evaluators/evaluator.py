@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 from warpsmith import targets
 from warpsmith.errors import HostError, InputError
@@ -26,7 +26,6 @@ from warpsmith.problems.files import language
 from warpsmith.records import Result, Venue, Verdict
 from warpsmith.settings import Settings
 
-T = TypeVar("T")
 ATTEMPTS = 3
 SPARES = 2
 LEAST_COMPILE_SECONDS = 15.0
@@ -134,7 +133,7 @@ class Evaluator:
                 self._cpu_examiner = examiner
             return self._cpu_examiner
 
-    def attempt(
+    def attempt[T](
         self,
         source: str,
         work: Callable[[Dossier], T],

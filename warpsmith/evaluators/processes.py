@@ -12,7 +12,7 @@ import time
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self, TypeVar, overload
+from typing import Any, Self, overload
 
 from pydantic import TypeAdapter
 
@@ -22,8 +22,6 @@ from warpsmith.evaluators.messages import Birth, Origin, Rejected
 from warpsmith.evaluators.wire import Wire
 from warpsmith.limits import CAPTURED_OUTPUT_BYTES, REASON_CHARACTERS
 from warpsmith.records import Accuracy, Verdict
-
-T = TypeVar("T")
 
 PATIENCE = 600.0  # seconds, for work that names no deadline of its own
 LONGEST_CALL = 3600.0
@@ -136,7 +134,7 @@ class Worker:
             self.wire.send(method, arguments, handles)
 
     @overload
-    def call(self, method: str, reply: type[T], **arguments: Any) -> T: ...
+    def call[T](self, method: str, reply: type[T], **arguments: Any) -> T: ...
     @overload
     def call(self, method: str, reply: None = None, **arguments: Any) -> None: ...
     def call(self, method: str, reply: Any = None, **arguments: Any) -> Any:

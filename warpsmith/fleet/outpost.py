@@ -15,7 +15,7 @@ from warpsmith.fleet.luggage import Luggage, code_digest
 from warpsmith.fleet.posts import Facts, LocalPost
 from warpsmith.settings import Settings
 
-Question = tuple[str, tuple[Any, ...]]  # `warn` or a method of `Ledger`, and its arguments
+type Question = tuple[str, tuple[Any, ...]]  # `warn` or a method of `Ledger`, and its arguments
 
 
 class Line:

@@ -19,7 +19,7 @@ from warpsmith.problems.files import read_source
 INSTALLED = {"torch", "triton", "tlx", "numpy", "warpsmith", *sys.stdlib_module_names}
 PLANNER = Path(__file__).resolve().parents[2] / "launchplan.py"  # installed beside Warpsmith, and copied in as a helper
 
-Symbol = tuple[Module, str]
+type Symbol = tuple[Module, str]
 
 
 def single_import(node: Import, alias: ast.alias) -> str:

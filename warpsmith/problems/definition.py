@@ -14,8 +14,8 @@ from pydantic import BaseModel, Field, NonNegativeFloat, PositiveFloat, Validati
 
 from warpsmith.errors import InputError
 
-Function = Callable[..., Any]
-Parameters = dict[str, Any]
+type Function = Callable[..., Any]
+type Parameters = dict[str, Any]
 
 PRECISIONS = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "fp64": "float64"}
 PRECISIONS |= {name: name for name in PRECISIONS.values()}

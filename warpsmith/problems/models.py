@@ -5,7 +5,7 @@ from pathlib import Path
 from warpsmith.problems.definition import Parameters
 from warpsmith.records import Record
 
-Shapes = tuple[tuple[int, ...], ...]
+type Shapes = tuple[tuple[int, ...], ...]
 
 
 class Signature(Record):

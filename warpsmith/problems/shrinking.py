@@ -7,7 +7,7 @@ from warpsmith.problems.definition import Parameters
 
 FEATURE_SIZE = 128  # sizes up to this are often fixed by a model, such as the width of a head
 SMALL_SIZE = 16  # below this a size tests less and less, so halving it must be worth it
-Count = Callable[[Parameters], float]
+type Count = Callable[[Parameters], float]
 
 
 def _shrink(case: Parameters, elements: Count, limit: int) -> Parameters:

@@ -7,7 +7,7 @@ from warpsmith.archive import Shelf
 from warpsmith.archive.shelf import ACCEPTED
 
 MOST_POINTS = 250
-Point = tuple[int, float]  # a candidate's place in the order of evaluation, and its time
+type Point = tuple[int, float]  # a candidate's place in the order of evaluation, and its time
 
 
 class Course(NamedTuple):

@@ -15,7 +15,7 @@ from warpsmith.display import visible
 
 EMPTY = "No candidate has passed yet."
 UNTIMED = "No candidate has been timed yet, which takes a GPU."
-Quote = Callable[[str], str]  # for the text that users and models have a say in
+type Quote = Callable[[str], str]  # for the text that users and models have a say in
 
 
 class Table(NamedTuple):

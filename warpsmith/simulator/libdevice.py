@@ -10,7 +10,7 @@ from warpsmith.simulator import numerics
 from warpsmith.simulator.faults import Unsupported
 from warpsmith.simulator.numerics import Array, DType, unsigned
 
-Function = Callable[..., Array]
+type Function = Callable[..., Array]
 
 
 def _from_torch(fn: Callable[[torch.Tensor], torch.Tensor]) -> Function:

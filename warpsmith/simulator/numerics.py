@@ -7,16 +7,16 @@ so that it keeps that type through every reshaping.
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from warpsmith.simulator.faults import Unsupported
 
-Array: TypeAlias = Any  # an ndarray or a NumPy scalar, of a type that only the kernel knows
-DType: TypeAlias = np.dtype[Any]
-Binary: TypeAlias = Callable[[Array, Array], Array]
+type Array = Any  # an ndarray or a NumPy scalar, of a type that only the kernel knows
+type DType = np.dtype[Any]
+type Binary = Callable[[Array, Array], Array]
 
 FORMATS: dict[str, DType] = {
     "int1": np.dtype(np.bool_),

@@ -17,8 +17,8 @@ from greenlet import getcurrent, greenlet
 
 from warpsmith.simulator.faults import Fault, Trap, Unsupported, Verdict
 
-Clock = dict[Hashable, int]
-Triple = tuple[int, int, int]
+type Clock = dict[Hashable, int]
+type Triple = tuple[int, int, int]
 
 _PREEMPT = 0.25  # the chance that a task gives way at a synchronizing operation
 _LAND_EARLY = 0.1  # the chance that asynchronous work completes while a task could still run

@@ -13,7 +13,7 @@ from warpsmith.simulator.faults import Unsupported
 from warpsmith.simulator.numerics import Array, Binary, format_of
 from warpsmith.simulator.values import unwrap
 
-Lanes = Callable[[list[Array]], list[Array]]
+type Lanes = Callable[[list[Array]], list[Array]]
 
 _PROTOTYPES: dict[str, dict[str, Any]] = {}
 _PLANS: dict[Hashable, tuple[Binary, Array, Array, Any]] = {}

@@ -9,7 +9,7 @@ from torch import Tensor
 from warpsmith.evaluators.plan import View
 
 # From a buffer's values, and the argument that views it, to new values.
-Change = Callable[[Tensor, View], Tensor]
+type Change = Callable[[Tensor, View], Tensor]
 STRUCTURAL_ZEROS = 0.05
 
 

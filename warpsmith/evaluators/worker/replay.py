@@ -15,7 +15,7 @@ from warpsmith.evaluators.worker import values
 from warpsmith.evaluators.worker.memory import POISONS, Guarded
 from warpsmith.evaluators.worker.runner import Rig, Runner
 
-Launcher = Callable[[tuple[int, int, int], tuple[Any, ...]], None]
+type Launcher = Callable[[tuple[int, int, int], tuple[Any, ...]], None]
 
 # Buffers by size and turn. Rivals share a pool, so neither gains from where its outputs happen to lie.
 Pool = dict[tuple[int, int], Guarded]

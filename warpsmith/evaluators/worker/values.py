@@ -12,7 +12,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from warpsmith.evaluators.plan import Packed, View
 
-Storages = Mapping[int, UntypedStorage] | Sequence[UntypedStorage]
+type Storages = Mapping[int, UntypedStorage] | Sequence[UntypedStorage]
 CONSTANTS = (torch.dtype, torch.layout, torch.memory_format)
 
 

@@ -11,7 +11,7 @@ from warpsmith.problems.notation.formats import COMPRESSED
 from warpsmith.problems.notation.plan import Nest, Plan, scans
 from warpsmith.problems.notation.statement import Tensor
 
-Case = dict[str, int | str | bool]
+type Case = dict[str, int | str | bool]
 
 STRUCTURES = ("uniform", "banded", "powerlaw")
 NONZEROS = 5_120_000

@@ -24,7 +24,7 @@ from warpsmith.problems.notation.source import (
 from warpsmith.problems.notation.statement import Level
 from warpsmith.problems.notation.traversal import Traversal, count_positions
 
-Knobs = dict[str, tuple[int | str, tuple[int | str, ...]]]
+type Knobs = dict[str, tuple[int | str, tuple[int | str, ...]]]
 
 _SCHEDULES = """\
 SCHEDULE shares out the work. A row is a segment of the last compressed level.

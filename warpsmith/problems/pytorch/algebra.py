@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import sympy
 
-Env = Mapping[str, int]
+type Env = Mapping[str, int]
 # How Inductor spells max(A, B) in a kernel.
 MAXIMUM = "{0} * ({0} >= {1}) + {1} * ({1} > {0})"
 

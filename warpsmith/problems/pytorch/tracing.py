@@ -20,7 +20,7 @@ from warpsmith.problems.definition import Parameters
 from warpsmith.problems.pytorch.detours import DECOMPOSITIONS, PoolInTwoDimensions
 from warpsmith.problems.pytorch.model import Instance, identifiers
 
-Place = tuple[int, int]  # an argument, and an axis of it
+type Place = tuple[int, int]  # an argument, and an axis of it
 AXES = ("depth", "height", "width")
 
 

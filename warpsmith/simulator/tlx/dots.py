@@ -77,7 +77,7 @@ def _issuing_for(task: Task, two_ctas: bool) -> list[Program]:
     return [] if task.program.rank % 2 else [task.program, peer(task, task.program.rank + 1)]
 
 
-Decode = Callable[[Array, Event, Program], Array]
+type Decode = Callable[[Array, Event, Program], Array]
 
 
 @dataclass

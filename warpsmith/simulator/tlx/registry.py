@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from triton.language import core
 
@@ -10,15 +10,13 @@ from warpsmith.simulator.faults import Trap, Unsupported
 from warpsmith.simulator.scheduler import Task
 from warpsmith.simulator.values import integer
 
-Operation = TypeVar("Operation", bound=Callable[..., Any])
-
 _PACKAGES = ("utlx_plugin", "triton.language.extra.tlx", "triton.language.extra.cuda.inline_ptx_lib")
 # These run as they are: they look at types only, or are the plug-in's wrappers of Triton's own builtins.
 _UNCHANGED = {"dtype_of", "size_of", "get_fp8_format_name", "extern_elementwise", "inline_asm_elementwise"}
 _OPERATIONS: dict[str, Callable[..., Any]] = {}
 
 
-def simulates(fn: Operation) -> Operation:
+def simulates[Operation: Callable[..., Any]](fn: Operation) -> Operation:
     """Registers `fn(semantic, ...)` for the builtin of its name. Constexprs arrive unwrapped."""
     _OPERATIONS[fn.__name__] = fn
     return fn

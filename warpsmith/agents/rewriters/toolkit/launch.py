@@ -7,7 +7,7 @@ from warpsmith.agents.rewriters.toolkit import syntax
 from warpsmith.agents.rewriters.toolkit.draft import Draft
 from warpsmith.agents.rewriters.toolkit.flow import Flow
 
-Translation = Callable[[ast.expr], ast.expr | None]
+type Translation = Callable[[ast.expr], ast.expr | None]
 
 
 def arithmetic(node: ast.expr, translate: Translation) -> ast.expr | None:
