@@ -80,20 +80,28 @@ def evaluators(nurseries, tmp_path_factory):
 
 
 @pytest.fixture
-def home(tmp_path, monkeypatch):
-    """An empty working folder, with none of the developer's own settings, keys or GPUs."""
+def folder(tmp_path, monkeypatch):
+    """An empty working folder, with none of the developer's own settings or keys."""
     monkeypatch.chdir(tmp_path)
     for name in list(os.environ):
         if name.startswith(("WARPSMITH_", "OPENAI_")):
             monkeypatch.delenv(name)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     return tmp_path
+
+
+@pytest.fixture
+def home(folder, monkeypatch):
+    """The same, with no GPUs either."""
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    return folder
 
 
 @pytest.fixture
 def quick_start(nurseries, home, monkeypatch):
     """Has the Python interface fork its workers from the tests' own process of torch."""
-    monkeypatch.setattr(
-        "warpsmith.evaluators.evaluator.Nursery", lambda parent, *more: Nursery(parent or nurseries("cpu"), *more)
-    )
-    monkeypatch.setattr("warpsmith.exporter.assembling.Nursery", lambda: Nursery(nurseries("cpu")))
+
+    def nursery(parent=None, python=None):
+        return Nursery(parent or nurseries("cpu", python), python)
+
+    for module in ("evaluators.evaluator", "exporter.assembling", "importer.models", "importer.suite"):
+        monkeypatch.setattr(f"warpsmith.{module}.Nursery", nursery)

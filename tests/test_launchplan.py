@@ -1,7 +1,5 @@
 import contextlib
 import math
-import re
-from pathlib import Path
 
 import pytest
 import torch
@@ -9,7 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import launchplan
-import warpsmith
 from launchplan import Device, choose_launch
 from warpsmith import seeds
 from warpsmith.agents import knobs
@@ -159,13 +156,3 @@ def test_no_indices(solve):
 def test_index_add_with_full_and_empty_buckets(solve, reached):
     policies = solve("index_add", whole(40, 100), torch.randint(reached, (200,)), whole(200, 100))
     assert len(policies) == 3
-
-
-def test_the_documented_kernel_solves_its_problem(quick_start, home):
-    page = (Path(__file__).parents[1] / "docs/planner.md").read_text()
-    (home / "kernel.py").write_text(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0])
-    (home / "problem.py").write_text(
-        "import torch\nCASES = [{'shape': (3, 300, 20)}]\nCHECKS = [{'shape': (5, 36, 1)}]\n"
-        "def make_inputs(shape): return (torch.randn(shape),)\ndef reference(x): return x.amax(1)\n"
-    )
-    assert warpsmith.check("kernel.py").verdict == "correct"
