@@ -70,7 +70,7 @@ def consult(model, line, monkeypatch):
         patch.setenv("OPENAI_BASE_URL", model.url)
         patch.setenv("WARPSMITH_CANDIDATES", str(len(named)))
         printed = enter(re.sub(r"http://\S+", model.url, line), "--agents", "", "--concurrency", "1")
-    assert f"({len(named)} correct)" in printed
+    assert re.search(rf": {len(named)} new candidates? in [^(]*\(\d+ correct; \d+ tokens\)", printed)
     assert {request["model"] for request in model.requests[asked:]} == set(named)
 
 
@@ -228,7 +228,7 @@ def test_the_example_model_as_a_kernelbench_suite(here):
 @follows("benchmarks#winners")
 def test_the_table_of_winners(here):
     [line] = measurements("benchmarks/winners.py")
-    assert "| gemm |" in enter(line).replace("`", "")
+    assert "| `softmax` |" in enter(line)
 
 
 @pytest.mark.gpu
