@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 import textwrap
 
@@ -10,6 +11,12 @@ from warpsmith.evaluators.processes import Nursery
 from warpsmith.settings import Settings
 
 HAS_GPU = bool(shutil.which("nvidia-smi")) and subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode == 0
+
+
+def pytest_configure():
+    """A script's background job ignores SIGINT, and so would the runs that tests interrupt."""
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):

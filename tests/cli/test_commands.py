@@ -181,6 +181,7 @@ def test_a_killed_run_loses_nothing_and_leaves_nothing(home, how):
         descendants = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(how)
         assert b"Traceback" not in process.communicate()[1]
+    assert process.returncode == {signal.SIGKILL: -how, signal.SIGINT: 128 + how}[how]
     _, alive = psutil.wait_procs(descendants, timeout=10)
     assert [left for left in alive if left.status() != psutil.STATUS_ZOMBIE] == []
     assert not list(scratch.iterdir())
