@@ -1,6 +1,5 @@
 """The eight named kernels, and what the generated files promise beyond the right sum."""
 
-import itertools
 import random
 import subprocess
 import sys
@@ -143,7 +142,8 @@ def test_an_index_is_summed_over_the_product_that_joins_its_uses(build, expr, ex
     assert generated.run(inputs).item() == generated.problem.reference(*inputs).item() == expected
 
 
-@pytest.mark.parametrize(("name", "dtype"), itertools.product(["spmm", "add"], ["float16", "bfloat16"]))
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("name", ["spmm", "add"])
 def test_half_precision_sums_in_float32(build, name, dtype):
     generated = build(name, dtype=dtype)
     inputs = generated.inputs(generated.problem.CHECKS[0])
