@@ -23,6 +23,7 @@ PACKAGE = Path(__file__).parent.parent
 SUPPORT = [
     "evaluators/worker/flushing.py",
     "evaluators/worker/tolerance.py",
+    "evaluators/worker/values.py",
     "problems/pytorch/weights.py",
     "exporter/runtime/*.py",
 ]

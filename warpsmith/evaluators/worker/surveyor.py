@@ -12,6 +12,7 @@ from warpsmith.errors import InputError
 from warpsmith.evaluators.messages import Case
 from warpsmith.evaluators.worker import values
 from warpsmith.evaluators.worker.judge import Judge
+from warpsmith.evaluators.worker.values import tensors_in
 from warpsmith.problems import definition
 from warpsmith.problems.pytorch.model import ModelFile, shapes_of
 from warpsmith.problems.survey import Example, ModelFacts, Survey
@@ -60,10 +61,6 @@ def common_form(results: list[Any]) -> str:
         if all(isinstance(result, kind) and all(isinstance(part, Tensor) for part in result) for result in results):
             return kind.__name__
     return "..."
-
-
-def tensors_in(value: Any) -> list[Tensor]:
-    return [leaf for leaf in values.flatten(value) if isinstance(leaf, Tensor)]
 
 
 class Surveyor(Judge):

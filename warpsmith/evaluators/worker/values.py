@@ -138,3 +138,7 @@ def flatten(returned: object) -> list[Any]:
     if isinstance(returned, list | tuple):
         return [leaf for part in returned for leaf in flatten(part)]
     return [] if returned is None else [returned]
+
+
+def tensors_in(value: object) -> list[Tensor]:
+    return [leaf for leaf in flatten(value) if isinstance(leaf, Tensor)]

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from warpsmith.evaluators.worker.tolerance import SLACK, rounding_unit
+from warpsmith.evaluators.worker.values import flatten, tensors_in
 from warpsmith.exporter.runtime.signatures import reach
 
 Function = Callable[..., Any]
@@ -17,18 +18,6 @@ Function = Callable[..., Any]
 
 class Inconclusive(Exception):
     """These values cannot tell a right kernel from a wrong one."""
-
-
-def leaves_of(value: Any) -> list[Any]:
-    if isinstance(value, dict):
-        value = [value[name] for name in sorted(value)]
-    if isinstance(value, (list, tuple)):
-        return [leaf for part in value for leaf in leaves_of(part)]
-    return [] if value is None else [value]
-
-
-def tensors_in(value: Any) -> list[Tensor]:
-    return [leaf for leaf in leaves_of(value) if isinstance(leaf, Tensor)]
 
 
 def widened(tensor: Tensor) -> Tensor:
@@ -75,7 +64,7 @@ class Problem(NamedTuple):
     def outputs(self, function: Function, arguments: Sequence[Any]) -> list[Tensor]:
         written = {*self.updated, *self.spent}
         own = [tree_map_only(Tensor, replica, value) if at in written else value for at, value in enumerate(arguments)]
-        return [*map(torch.as_tensor, leaves_of(function(*own))), *tensors_in([own[at] for at in self.updated])]
+        return [*map(torch.as_tensor, flatten(function(*own))), *tensors_in([own[at] for at in self.updated])]
 
     def compare(self, kernel: Function, arguments: Sequence[Any], *, trial: bool) -> str | None:
         """How the kernel's outputs are wrong, if they are. A `trial` is on values that may prove nothing."""

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import torch
 import triton
 
-from warpsmith.exporter.runtime.comparing import Function, Inconclusive, Problem, tensors_in
+from warpsmith.evaluators.worker.values import tensors_in
+from warpsmith.exporter.runtime.comparing import Function, Inconclusive, Problem
 from warpsmith.exporter.runtime.devices import identify, is_capturing, keeps_memory, on_device, stream_of
 from warpsmith.exporter.runtime.recognizing import remembering
 from warpsmith.exporter.runtime.signatures import Coverage, Signature, placeless, reach, signature_of, tensors_of

@@ -12,7 +12,7 @@ from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from warpsmith.exporter.runtime.comparing import leaves_of, tensors_in
+from warpsmith.evaluators.worker.values import flatten, tensors_in
 from warpsmith.exporter.runtime.dispatching import Dispatcher
 
 SCHEMA_TYPES: dict[str, Any] = {
@@ -70,7 +70,7 @@ class Operator:
     ) -> None:
         self.dispatcher, self.names, self.types, self.returns = dispatcher, names, types, returns
         self.reference = dispatcher.problem.reference
-        self.count = None if returns is list or returns is tuple else len(leaves_of(returns))
+        self.count = None if returns is list or returns is tuple else len(flatten(returns))
         self.op = None if types is None else self._register(name, types)
 
     def call(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
@@ -92,7 +92,7 @@ class Operator:
             torch.autograd.graph.increment_version(tensors_in(arguments[at]))
         if self.returns is ... or self.returns == (tuple(map(type, result)) if type(result) is tuple else type(result)):
             return result
-        return arranged(self.returns, iter(leaves_of(result)))
+        return arranged(self.returns, iter(flatten(result)))
 
     def explain(self, /, *arguments: Any, **named: Any) -> str:
         """What serves these arguments, and why."""
@@ -117,7 +117,7 @@ class Operator:
             or (self.dispatcher.written and torch.is_grad_enabled() and needs_gradient(arguments))
         ):
             return self.reference(*arguments)
-        return arranged(self.returns, iter(leaves_of(self.op(*arguments))))
+        return arranged(self.returns, iter(flatten(self.op(*arguments))))
 
     def _register(self, name: str, types: Sequence[str]) -> Any:
         names = (f"{name}_{n}" if n > 1 else name for n in itertools.count(1))
@@ -147,7 +147,7 @@ class Operator:
     def _compute(self, *arguments: Any) -> Any:
         """An operator's outputs must be new, and laid out as was promised to the compiler."""
         taken, outputs = {tensor.untyped_storage().data_ptr() for tensor in tensors_in(arguments)}, []
-        for output in leaves_of((self.dispatcher.choose(arguments).kernel or self.reference)(*arguments)):
+        for output in flatten((self.dispatcher.choose(arguments).kernel or self.reference)(*arguments)):
             if output.untyped_storage().data_ptr() in taken or output.storage_offset() or not output.is_contiguous():
                 output = output.clone(memory_format=torch.contiguous_format)
             taken.add(output.untyped_storage().data_ptr())
@@ -163,7 +163,7 @@ class Operator:
             mock.patch.object(torch.compiler, "_is_compiling_flag", True),
             Decomposing(),
         ):
-            outputs = leaves_of(self.reference(*arguments))
+            outputs = flatten(self.reference(*arguments))
         return self._as_declared([output.new_empty(output.shape) for output in outputs])
 
     @staticmethod
@@ -179,9 +179,9 @@ class Operator:
             # A view for each argument keeps their gradients apart where one tensor is passed twice.
             pairs = zip(ctx.saved_tensors, ctx.constants, strict=True)
             values = [constant if tensor is None else tensor.view_as(tensor) for tensor, constant in pairs]
-            outputs = leaves_of(self.reference(*tree_unflatten(values, ctx.structure)))
+            outputs = flatten(self.reference(*tree_unflatten(values, ctx.structure)))
         wanted = [value for value in tensors_in(values) if value.requires_grad]
-        live = [pair for pair in zip(outputs, leaves_of(incoming), strict=True) if pair[0].requires_grad]
+        live = [pair for pair in zip(outputs, flatten(incoming), strict=True) if pair[0].requires_grad]
         outputs, seeds = [output for output, _ in live], [seed for _, seed in live]
         found = torch.autograd.grad(outputs, wanted, seeds, create_graph=again, allow_unused=True) if live else ()
         by_identity = dict(zip(map(id, wanted), found, strict=False))

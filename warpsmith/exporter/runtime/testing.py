@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 import torch
 
 from warpsmith.evaluators.worker.flushing import Flusher
-from warpsmith.exporter.runtime.comparing import Function, tensors_in
+from warpsmith.evaluators.worker.values import tensors_in
+from warpsmith.exporter.runtime.comparing import Function
 from warpsmith.exporter.runtime.devices import identify
 from warpsmith.exporter.runtime.operating import Operator
 
