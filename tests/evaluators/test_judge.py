@@ -1,10 +1,11 @@
 import gc
+import os
 import weakref
 
+import pytest
 import torch
-from samples import PROBLEM
 
-from warpsmith.evaluators.worker import draws, judge, values
+from warpsmith.evaluators.worker import arena, draws, judge, values
 from warpsmith.evaluators.worker.oracle import Oracle
 
 PROBLEM = """
@@ -29,6 +30,12 @@ def test_packing_leaves_no_memory_for_the_garbage_collector():
         assert gone() is None
     finally:
         gc.enable()
+
+
+def test_a_runner_cannot_shrink_the_arena_under_the_judge():
+    handle = arena.create(arena.GRANULE, "cpu")
+    with os.fdopen(handle), pytest.raises(PermissionError):
+        os.ftruncate(handle, 0)
 
 
 def test_a_huge_case_gets_one_further_draw_with_new_values_and_signs(tmp_path):
