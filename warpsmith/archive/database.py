@@ -14,6 +14,7 @@ from warpsmith.errors import HostError, InputError
 APPLICATION_ID = int.from_bytes(b"WARP")
 FORMAT = 1
 CHECKPOINT_SECONDS = 2.0
+CACHE_KIB = 32 << 10  # a ranking looks up its agents all over an index, which outgrows the usual 2 MiB
 LEAST_SQLITE = (3, 37)  # for STRICT tables
 SHIPPED = Path(__file__).resolve().with_name("shipped.db")
 
@@ -69,6 +70,7 @@ class Database:
         if version > FORMAT:
             raise InputError(f"{self.path} has format {version}, and this Warpsmith reads up to {FORMAT}; upgrade it")
         self.query("PRAGMA foreign_keys = ON")
+        self.query(f"PRAGMA cache_size = -{CACHE_KIB}")
         self.query("PRAGMA wal_autocheckpoint = 0")  # `_checkpoint` does it
         if create:
             with contextlib.suppress(InputError):  # the switch does not wait for a rival, who makes it too
