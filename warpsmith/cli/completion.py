@@ -33,11 +33,11 @@ def offering(*sources: Source, files: bool = False) -> Completer:
 
 
 def bundled_seeds(_: click.Context) -> list[str]:
-    return [seed.name for seed in seeds.bundled()]
+    return [*seeds.files()]
 
 
 def bundled_problems(_: click.Context) -> list[str]:
-    return [seed.problem for seed in seeds.bundled()]
+    return seeds.problems()
 
 
 def target_names(_: click.Context) -> list[str]:

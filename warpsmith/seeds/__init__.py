@@ -25,15 +25,25 @@ def beside(problem: Path) -> list[Path]:
     return sorted(others, key=lambda path: [path.stem != usual for usual in ("seed", "tlx", "plain")])
 
 
-def bundled() -> list[Seed]:
+def files() -> dict[str, Path]:
     """A problem's name stands for its TLX kernel, or else its plain one. Others are `problem/file`."""
+    return {
+        path.parent.name + (f"/{path.stem}" if place else ""): path
+        for problem in sorted(FOLDER.glob("*/problem.py"))
+        for place, path in enumerate(beside(problem))
+    }
+
+
+def problems() -> list[str]:
+    return sorted(problem.parent.name for problem in FOLDER.glob("*/problem.py"))
+
+
+def bundled() -> list[Seed]:
     found = []
-    for problem in sorted(FOLDER.glob("*/problem.py")):
-        for path in (kernels := beside(problem)):
-            name = path.parent.name + ("" if path == kernels[0] else f"/{path.stem}")
-            source = read_source(path)
-            claims = {"needs": targets.needs(source), "targets": [target.name for target in targets.claimed(source)]}
-            found.append(Seed(name=name, problem=path.parent.name, language=language(source), path=path, **claims))
+    for name, path in files().items():
+        source = read_source(path)
+        claims = {"needs": targets.needs(source), "targets": [target.name for target in targets.claimed(source)]}
+        found.append(Seed(name=name, problem=path.parent.name, language=language(source), path=path, **claims))
     return found
 
 
@@ -41,8 +51,7 @@ def locate(name: str | Path) -> Path:
     """The kernel file that a path or a bundled name stands for."""
     if Path(name).is_file():
         return Path(name)
-    paths = {seed.name: seed.path for seed in bundled()}
-    if str(name) in paths:
+    if str(name) in (paths := files()):
         return paths[str(name)]
     if Path(name, "seed.py").is_file():
         return Path(name, "seed.py")
@@ -64,6 +73,6 @@ def locate_problem(name: str | Path | None, kernel: Path) -> Path:
             raise InputError(f"there is no problem.py beside {kernel}; name one with --problem")
         return beside
     ours = FOLDER / name / "problem.py"
-    if not (Path(name).exists() or ours.is_file()) and (hint := suggestion(str(name), {s.problem for s in bundled()})):
+    if not (Path(name).exists() or ours.is_file()) and (hint := suggestion(str(name), problems())):
         raise InputError(f"no such file or bundled problem: {name}{hint}")
     return ours if not Path(name).exists() and ours.is_file() else Path(name)
