@@ -10,7 +10,6 @@ import random
 from pathlib import Path
 
 import torch
-import triton
 
 from peers import rivals
 from peers.held_out import HELD_OUT
@@ -29,10 +28,7 @@ LOCK = Path("gpu.lock")
 @functools.cache
 def own_turn():
     """This process's, which it gives up while it compiles."""
-    turn, kinds, hooks = turns.Turn(LOCK), [], triton.knobs.runtime
-    compile_off_the_gpu(turn)
-    hooks.jit_cache_hook = lambda **_: kinds.append(turn.switch(turns.OFF))
-    hooks.jit_post_compile_hook = lambda **_: turn.switch(kinds.pop())
+    compile_off_the_gpu(turn := turns.Turn(LOCK))
     return turn
 
 

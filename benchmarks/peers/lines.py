@@ -190,11 +190,14 @@ def first_within(champions, race):
 
 
 def tutorial(bench):
-    """Both sides go without the configs that use clusters, at which `triton.autotune` stops under triton-utlx."""
-    shipped = Path(importlib.util.find_spec("tlx").origin).with_name("tutorials") / "hopper_gemm_ws.py"
+    """Under triton-utlx both sides go without the configs that use clusters, at which `triton.autotune` stops."""
+    utlx = importlib.util.find_spec("utlx_plugin")
+    package = Path(importlib.util.find_spec("tlx" if utlx else "triton").origin).parent
+    shipped = next(package.rglob("tutorials/hopper_gemm_ws.py"))
     if CLUSTERS not in (source := shipped.read_text()):
         raise RuntimeError(f"the configs of {shipped.name} have changed")
-    kernel = bench.write(shipped.name, source.replace(CLUSTERS, "for num_ctas in [1]") + "\nrun = matmul\n")
+    source = source.replace(CLUSTERS, "for num_ctas in [1]") if utlx else source
+    kernel = bench.write(shipped.name, source + "\nrun = matmul\n")
     problem = bench.problem(TUTORIAL_CHECKS)
     how = {"seed": kernel, "problem": problem, "window": bench.options.window}
     search = bench.ask("ours.search", agents=["tuner"], autotune=False, **how)

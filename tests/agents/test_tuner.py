@@ -45,6 +45,15 @@ def test_starts_beside_the_parent(tmp_path):
     assert sorted(lab.configs[1]) == [0, 0, 0, 0, 1]
 
 
+def test_tries_first_what_it_foresaw(tmp_path):
+    tuner, source = Tuner(), space(3, 4)
+    foreseen = tuner.foresee(candidate(source), 20)
+    search(lambda: tuner, lab := Landscape(tmp_path, source), 21)
+    assert lab.configs[1:21] == [tuple(int(knob.value) for knob in knobs.find(text)) for text in foreseen]
+    assert len(set(lab.configs)) == 22
+    assert Tuner().foresee(candidate("x = 1\n"), 5) == []
+
+
 def test_tries_each_config_once_even_across_runs(tmp_path):
     lab = Landscape(tmp_path, space(2, 4))
     assert search(Tuner, lab, 6) + search(Tuner, lab, 10) == [True] * 15 + [False]

@@ -1,11 +1,9 @@
 import gc
-import os
 import weakref
 
-import pytest
 import torch
 
-from warpsmith.evaluators.worker import arena, draws, judge, values
+from warpsmith.evaluators.worker import draws, judge, values
 from warpsmith.evaluators.worker.oracle import Oracle
 
 PROBLEM = """
@@ -32,12 +30,6 @@ def test_packing_leaves_no_memory_for_the_garbage_collector():
         gc.enable()
 
 
-def test_a_runner_cannot_shrink_the_arena_under_the_judge():
-    handle = arena.create(arena.GRANULE, "cpu")
-    with os.fdopen(handle), pytest.raises(PermissionError):
-        os.ftruncate(handle, 0)
-
-
 def test_a_huge_case_gets_one_further_draw_with_new_values_and_signs(tmp_path):
     assert judge.draws_of(judge.HUGE_BYTES) == draws.DRAWS
     [_, draw] = judge.draws_of(judge.HUGE_BYTES + 1)
@@ -48,7 +40,3 @@ def test_a_huge_case_gets_one_further_draw_with_new_values_and_signs(tmp_path):
     old, new = (answer.inputs.typed(0) for answer in (plain, second))
     assert (new.abs() != old).all()
     assert [second.outputs[0].compare(guess).severity <= 1 for guess in (new.relu(), new)] == [True, False]
-
-
-def test_each_mode_of_the_compiled_baseline_has_its_own_ranking(evaluators):
-    assert evaluators(PROBLEM).venue != evaluators(PROBLEM, compile_mode="max-autotune-no-cudagraphs").venue

@@ -6,7 +6,7 @@ import random
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import optuna
@@ -15,7 +15,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, IntD
 from warpsmith.agents import knobs, lifting
 from warpsmith.agents.base import Lab
 from warpsmith.archive import Shelf
-from warpsmith.records import Entry
+from warpsmith.records import Candidate, Entry, Result, Verdict
 
 type Config = tuple[int, ...]  # an index into each knob's choices
 
@@ -31,10 +31,15 @@ def score(entry: Entry) -> float:
     return FAILED if entry.result.verdict.rejected else math.log(speedup.value) if speedup else 0.0
 
 
+def key_of(source: str) -> tuple[str, *tuple[knobs.Knob, ...]]:
+    """The same for sources that share a space."""
+    return knobs.family(source), *knobs.find(source)
+
+
 class Space:
     """The configs of one structure, and what is known of them."""
 
-    def __init__(self, source: str, origin: Entry, shelf: Shelf, chance: random.Random) -> None:
+    def __init__(self, source: str, origin: Entry, relatives: Iterable[Entry], chance: random.Random) -> None:
         self.source, self.knobs, self.chance = source, knobs.find(source), chance
         self.distributions: dict[str, BaseDistribution] = {
             knob.name: IntDistribution(0, len(knob.choices) - 1)
@@ -46,11 +51,12 @@ class Space:
             sampler = optuna.samplers.TPESampler(multivariate=True, constant_liar=True, seed=chance.getrandbits(32))
         self.study = optuna.create_study(direction="maximize", sampler=sampler)
         self.tried: set[Config] = set()
+        self.opening: list[Config] = []  # to be tried first
         self.failed: dict[Config, bool] = {}
         self.best, self.best_config = origin, self.config_of(source) or ()
         if not origin.result.autotuned:
             self.learn(self.best_config, origin)
-        for entry in shelf.family(knobs.family(source), MOST_REMEMBERED):
+        for entry in relatives:
             if (config := self.config_of(entry.candidate.source)) and config not in self.tried:
                 self.learn(config, entry)
 
@@ -59,6 +65,11 @@ class Space:
         if all(values.get(knob.name) in knob.choices for knob in self.knobs):
             return tuple(knob.choices.index(values[knob.name]) for knob in self.knobs)
         return None
+
+    def source_of(self, config: Config) -> str:
+        return knobs.assign(
+            self.source, {knob.name: knob.choices[n] for knob, n in zip(self.knobs, config, strict=True)}
+        )
 
     def learn(self, config: Config, entry: Entry, trial: optuna.Trial | None = None) -> None:
         self.tried.add(config)
@@ -96,7 +107,7 @@ class Space:
             yield tuple(map(self.chance.randrange, sizes))
         yield from itertools.islice(itertools.product(*map(range, sizes)), MOST_ENUMERATED)
 
-    def untried(self, configs: Iterator[Config]) -> Config | None:
+    def untried(self, configs: Iterable[Config]) -> Config | None:
         return next((config for config in configs if config not in self.tried), None)
 
     def _hopeful(self) -> Callable[[Config], bool]:
@@ -108,6 +119,8 @@ class Space:
         return lambda config: bool(np.dot((*config, 1), plane) < 0.5)
 
     def suggest(self) -> tuple[Config | None, optuna.Trial | None]:
+        if config := self.untried(self.opening):
+            return config, None
         hopeful = self._hopeful()
         if len(self.tried) > SHORT_TUNING and self.chance.random() < 0.5:
             trial = self.study.ask(self.distributions)
@@ -130,15 +143,27 @@ class Tuner:
         self._lock = threading.Lock()
         self._spaces: dict[object, Space] = {}
         self._by_parent: dict[str, Space | None] = {}
+        self._openings: dict[object, list[Config]] = {}
+
+    def foresee(self, seed: Candidate, count: int) -> list[str]:
+        """The variants that it will try first, chosen before the seed has a result."""
+        source = lifting.tunable(seed.source, {})
+        space = Space(source, Entry(candidate=seed, result=Result(verdict=Verdict.UNCHECKED)), [], self.chance)
+        opening = self._openings[key_of(source)] = []
+        while len(opening) < count and (config := space.suggest()[0]):
+            space.tried.add(config)
+            opening.append(config)
+        return [*map(space.source_of, opening)]
 
     def _space(self, id: str, shelf: Shelf) -> Space | None:
         if id not in self._by_parent:
             entry = shelf.entry(id)
             assert entry
             source = lifting.tunable(entry.candidate.source, entry.result.autotuned)
-            key = (knobs.family(source), *knobs.find(source))
-            if key[1:] and key not in self._spaces:
-                self._spaces[key] = Space(source, entry, shelf, self.chance)
+            family, *tunable = key = key_of(source)
+            if tunable and key not in self._spaces:
+                self._spaces[key] = Space(source, entry, shelf.family(family, MOST_REMEMBERED), self.chance)
+                self._spaces[key].opening = self._openings.get(key, [])
             self._by_parent[id] = self._spaces.get(key)
         return self._by_parent[id]
 
@@ -157,11 +182,9 @@ class Tuner:
                 return False
             space.tried.add(config)
             parent, before = space.best, space.best_config
-        values = {knob.name: knob.choices[index] for knob, index in zip(space.knobs, config, strict=True)}
-        changes = [
-            f"{name}={values[name]}" for name, old, new in zip(values, before, config, strict=True) if old != new
-        ]
-        if entry := lab.trial(knobs.assign(space.source, values), parent, self.name, ", ".join(changes)):
+        moves = zip(space.knobs, before, config, strict=True)
+        changes = [f"{knob.name}={knob.choices[new]}" for knob, old, new in moves if old != new]
+        if entry := lab.trial(space.source_of(config), parent, self.name, ", ".join(changes)):
             with self._lock:
                 space.learn(config, entry, trial)
         return True

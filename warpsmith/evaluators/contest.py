@@ -19,6 +19,7 @@ from warpsmith.records import Candidate, Entry, Measurement, Ratio, Result
 
 LEAST_GAIN = 1.001
 CLEAR_GAIN = 1.05  # needs no second look
+DISTURBED = 0.02  # a first look with a larger error, as when another process was starting, decides nothing
 # To go on, a candidate must be ahead by so many standard errors at each look.
 LOOKS = ((SCREENING, 0.5), (SECOND_LOOK, 1.5))
 
@@ -179,6 +180,8 @@ class Contest:
             pairs = zip(champion.entry.result.measurements, timings, strict=True)
             result = hearing.dossier.result("screened", [relative(old, new.gains[0], new.rounds) for old, new in pairs])
             gain = Ratio.mean([timing.gains[0] for timing in timings], self._weights)
+            if effort is SCREENING and gain.error > DISTURBED and gain.high > 1:
+                continue
             if gain.value * math.exp(-sigmas * gain.error) <= least_gain(hearing.dossier, champion.entry):
                 return Screening(champion.entry.id, 0.0, result)
             if gain.value > CLEAR_GAIN:

@@ -5,7 +5,8 @@ import functools
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
@@ -30,6 +31,9 @@ ATTEMPTS = 3
 SPARES = 2
 LEAST_COMPILE_SECONDS = 15.0
 LEAST_FREE_SHARE = 0.25
+STARTING_CORES = 4  # the seed, the baselines, the sanitizer and the parent take one each
+
+type Built = tuple[Build, Exception | None]  # with why it did not compile
 
 cpu_slots = functools.cache(threading.Semaphore)  # the evaluators of one process share its cores
 
@@ -53,6 +57,9 @@ class Evaluator:
         self.cores = settings.workers or len(os.sched_getaffinity(0))
         self._cpu_slots = cpu_slots(self.cores)
         self._first_compile_seconds = 0.0
+        self._idle_cores = ThreadPoolExecutor(max(1, self.cores - STARTING_CORES))
+        self._variants: dict[str, Callable[[], Sequence[str]]] = {}
+        self._anticipated: dict[str, Future[Built]] = {}
         self._starting, self._at_station = threading.Lock(), threading.Lock()
         self._cpu_examiner: Examiner | None = None
         self._station: Station | None = None
@@ -62,6 +69,7 @@ class Evaluator:
 
     def __exit__(self, *_: object) -> None:
         self.nursery.close()
+        self._idle_cores.shutdown(wait=False, cancel_futures=True)
         if self._station:
             self._station.close()
 
@@ -133,6 +141,29 @@ class Evaluator:
                 self._cpu_examiner = examiner
             return self._cpu_examiner
 
+    def _build(self, source: str, hurried: bool, compiled: Recording | None = None) -> Built:
+        build = Build(self.nursery, self.settings, self.target, source)
+        try:
+            with self._cpu_slots:
+                began = time.monotonic()
+                if hurried and self._first_compile_seconds:
+                    build.compile_seconds = max(LEAST_COMPILE_SECONDS, 10 * self._first_compile_seconds)
+                build.compile(self.spec, compiled)
+            if not compiled:
+                self._first_compile_seconds = self._first_compile_seconds or time.monotonic() - began
+        except Exception as failure:
+            return build, failure
+        return build, None
+
+    def anticipate(self, seed: str, variants: Callable[[], Sequence[str]]) -> None:
+        """Once the seed has compiled, its variants do so on the idle cores, while it waits for its baselines."""
+        self._variants[seed] = variants
+
+    def _compile_variants(self, build: Build) -> None:
+        """Those of a seed that autotunes depend on what it will choose."""
+        if (variants := self._variants.pop(build.source, None)) and not build.recording.autotuned:
+            self._anticipated |= {source: self._idle_cores.submit(self._build, source, True) for source in variants()}
+
     def attempt[T](
         self,
         source: str,
@@ -148,16 +179,14 @@ class Evaluator:
         """
         doubted = False
         for left in reversed(range(ATTEMPTS)):
-            with Build(self.nursery, self.settings, self.target, source) as build:
+            early = self._anticipated.pop(source, None)
+            build, failure = early.result() if early and not early.cancel() else self._build(source, hurried, compiled)
+            with build:
                 dossier = Dossier(build)
                 try:
-                    with self._cpu_slots:
-                        began = time.monotonic()
-                        if hurried and self._first_compile_seconds:
-                            build.compile_seconds = max(LEAST_COMPILE_SECONDS, 10 * self._first_compile_seconds)
-                        build.compile(self.spec, compiled)
-                    if not compiled:
-                        self._first_compile_seconds = self._first_compile_seconds or time.monotonic() - began
+                    if failure:
+                        raise failure
+                    self._compile_variants(build)
                     dossier.note(f"compiling for {self.target.name}")
                     return work(dossier)
                 except Rejected as error:

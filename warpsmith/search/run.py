@@ -12,6 +12,7 @@ from warpsmith.agents.base import Agent
 from warpsmith.agents.llm.meter import Meter
 from warpsmith.agents.rewriters import Rewriter
 from warpsmith.agents.tuner import RandomSearch, Tuner
+from warpsmith.evaluators.evaluator import STARTING_CORES
 from warpsmith.fleet.connection import connected
 from warpsmith.fleet.crews import Crew
 from warpsmith.fleet.luggage import Luggage
@@ -25,6 +26,7 @@ from warpsmith.search.session import Session, as_seed, passed
 
 # With no budget given, a run lasts so long on a GPU, and makes so many candidates without one.
 DEFAULT_MINUTES, DEFAULT_UNTIMED_CANDIDATES = 2.0, 12
+OPENING_PER_CORE = 3
 AGENTS: dict[str, Callable[[], Agent]] = {"tuner": Tuner, "rewriter": Rewriter, "random": RandomSearch}
 
 
@@ -34,6 +36,9 @@ class Run:
         self.meter = Meter(self.settings)
         self.latest: Entry | None = None
         self._searches: dict[Crew, Search] = {}
+        self._agents = defaultdict[Crew, dict[str, Agent]](
+            lambda: {name: AGENTS[name]() for name in self.settings.agents}
+        )
         self._verdicts = defaultdict[Crew, Counter[Verdict]](Counter)
 
     def _authors(self, stack: contextlib.ExitStack) -> list[Agent]:
@@ -72,11 +77,22 @@ class Run:
         self.listener.step("loading PyTorch and the problem on the cluster")
         return [posts]
 
+    def _open_early(self, source: str, crew: Crew) -> None:
+        """The baselines take seconds to compile, in which the tuner's first candidates can do so too."""
+        agents, settings = self._agents[crew], self.settings
+        if settings.ray or not isinstance(tuner := agents.get("tuner"), Tuner):
+            return
+        if (evaluator := self.session.evaluator).gpu and crew.venue == evaluator.venue:
+            most = OPENING_PER_CORE * (evaluator.cores - STARTING_CORES)
+            count = most if settings.candidates is None else min(most, settings.candidates // len(agents))
+            evaluator.anticipate(source, functools.partial(tuner.foresee, as_seed(crew.shelf, source), count))
+
     def _plant(self, source: str, further_seeds: Sequence[str], understudies: Sequence[str], crew: Crew) -> Entry:
         source = cast(source, [*understudies, *further_seeds], crew.facts.target, self.listener.warn)
         if not self.settings.autotune and (configs := crew.first_configs(source)):
             source = lifting.tunable(source, configs)
         if not (entry := passed(crew.shelf, source)):
+            self._open_early(source, crew)
             entry = self.session.try_seed(source, crew.shelf, crew.enter, crew.venue)
             self._verdicts[crew][entry.result.verdict] += 1
         for further in further_seeds if not entry.result.verdict.rejected else ():
@@ -110,7 +126,7 @@ class Run:
         crews, expecting = self.fleet.review()
         for crew in crews:
             if crew not in self._searches:
-                agents = self.authors + [AGENTS[name]() for name in dict.fromkeys(self.settings.agents)]
+                agents = [*self.authors, *self._agents[crew].values()]
                 report = functools.partial(self._report, crew)
                 chore = crew.profile_champion if crew.venue.device else None
                 self._searches[crew] = Search(crew.shelf, crew, agents, self.budget, 0, report, chore)

@@ -1,11 +1,14 @@
 """A bench that also holds the baselines. Only contenders reach it, so it outlives the crashes of others."""
 
+import contextlib
 import functools
 import os
+import threading
 from pathlib import Path
 from typing import Any
 
 import torch
+import triton
 
 from warpsmith.errors import HostError
 from warpsmith.evaluators import turns
@@ -32,13 +35,15 @@ def compile_off_the_gpu(turn: turns.Turn) -> None:
 
     callback.on_compile_start(functools.partial(switch, turns.OFF))
     callback.on_compile_end(functools.partial(switch, turns.BESIDE_OTHERS))
-    benchmark = benchmarker.benchmark_gpu
+    vars(benchmarker)["benchmark_gpu"] = turn.taken(turns.ALONE)(benchmarker.benchmark_gpu)
+    build, owner = triton.compile, threading.current_thread()
 
-    def alone(*arguments: Any, **options: Any) -> Any:
-        with turn.taken(turns.ALONE):
-            return benchmark(*arguments, **options)
+    def off(*arguments: Any, **options: Any) -> Any:
+        """With max-autotune, it goes on compiling during the first call."""
+        with turn.taken(turns.OFF) if threading.current_thread() is owner else contextlib.nullcontext():
+            return build(*arguments, **options)
 
-    vars(benchmarker)["benchmark_gpu"] = alone
+    triton.compile = triton.compiler.compile = off
 
 
 class Referee(Bench):
