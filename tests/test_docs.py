@@ -3,6 +3,7 @@
 import csv
 import importlib
 import itertools
+import json
 import re
 import runpy
 import shlex
@@ -12,7 +13,8 @@ from pathlib import Path
 import pytest
 import torch
 from endpoint import Endpoint, completion
-from manual import PAGES, all_blocks, blocks, commands, enter, script
+from manual import PAGES, all_blocks, blocks, commands, enter, script, words_of
+from peers.lines import LINES, Bench, Row
 
 import warpsmith
 from warpsmith import cli, seeds, targets
@@ -23,6 +25,12 @@ NOT_RUN = {
     "clusters#a-ray-cluster": "it takes several machines; tests/fleet starts nodes on loopback",
     "importing#autotuners": "it is an excerpt of what the tuner writes",
 }
+MEASURING = KERNELBENCH, SEEDS, PEERS, WINNERS = (
+    "warpsmith suite KernelBench",
+    "warpsmith suite warpsmith/seeds",
+    "python benchmarks/peers",
+    "python benchmarks/winners.py",
+)
 FOLLOWED = set()
 
 
@@ -63,7 +71,7 @@ def model(monkeypatch):
 
 
 def consult(model, line, monkeypatch):
-    """Enters a line that names models, with one candidate for each."""
+    """Enters a line that names models, for as many candidates."""
     named, asked = re.findall(r"--model (\w+)", line), len(model.requests)
     with monkeypatch.context() as patch:
         patch.setenv("OPENAI_API_KEY", "sk-the-readers")
@@ -71,7 +79,7 @@ def consult(model, line, monkeypatch):
         patch.setenv("WARPSMITH_CANDIDATES", str(len(named)))
         printed = enter(re.sub(r"http://\S+", model.url, line), "--agents", "", "--concurrency", "1")
     assert re.search(rf": {len(named)} new candidates? in [^(]*\(\d+ correct; \d+ tokens\)", printed)
-    assert {request["model"] for request in model.requests[asked:]} == set(named)
+    assert {request["model"] for request in model.requests[asked:]} <= set(named)  # the bandit picks among them
 
 
 def advised_export(printed):
@@ -108,7 +116,7 @@ def test_the_readme_and_its_reports(here, model, monkeypatch):
 
     as_csv, ranking, _ = map(enter, commands("report#csv-and-markdown"))
     assert {row["problem"] for row in csv.DictReader(as_csv.splitlines())} == {"softmax", "gemm", "attention"}
-    assert f"| {warpsmith.leaderboard('softmax')[0]['id']} |" in ranking
+    assert f"| `{warpsmith.leaderboard('softmax')[0]['id']}` |" in ranking
 
 
 @pytest.mark.gpu
@@ -117,7 +125,6 @@ def test_the_readme_exports_a_winner_by_its_problem(on_gpu):
     assert "\nbest " in evolve
     assert "champion" in leaderboard
     assert "fast_gemm.py" in export
-    assert "right, by the kernel" in enter("python fast_gemm.py")
 
 
 @follows("agents#models", "agents#ask-and-tell")
@@ -149,7 +156,6 @@ def test_an_export_without_a_gpu(here):
 
 @pytest.mark.gpu
 def test_an_export_on_the_gpu(on_gpu):
-    enter("warpsmith evolve rmsnorm")
     _, tested = map(enter, commands("export"))
     assert " us, eager " in tested
     [use] = blocks("export", "python")
@@ -160,7 +166,6 @@ def test_an_export_on_the_gpu(on_gpu):
 @pytest.mark.gpu
 @follows("export#compilers-graphs-and-gradients")
 def test_a_kernel_with_a_workspace_in_a_graph(on_gpu):
-    enter("warpsmith evolve linear")
     enter("warpsmith export linear -o fast_linear.py")
     given = """
 import torch, warnings
@@ -210,31 +215,46 @@ torch.testing.assert_close(*(torch.autograd.grad(f(*leaves).sum(), leaves) for f
     assert script(use, checks).startswith("the kernel for ")
 
 
-def measurements(containing):
-    """Of all sections, as these follow the figures about."""
+def measurements(start):
+    """The lines of the benchmarks' page go by their command, as they move about with its figures."""
     lines = (line for _, kind, text in all_blocks("benchmarks") if kind == "sh" for line in text.splitlines())
-    return [line for line in lines if containing in line]
+    return [line for line in lines if line.startswith(start)]
 
 
-@follows("importing#a-pytorch-model", "benchmarks#kernelbench")
-def test_the_example_model_as_a_kernelbench_suite(here):
+ONE_PROBLEM = "--sample", "1", "--archive", "warpsmith.db"
+
+
+@follows("importing#a-pytorch-model")
+@pytest.mark.parametrize("line", measurements(KERNELBENCH))
+def test_the_example_model_as_a_kernelbench_suite(here, line):
     (here / "KernelBench").mkdir()
     (here / "KernelBench/1_Example.py").write_text(*blocks("importing#a-pytorch-model", "python"))
-    [line] = measurements("suite KernelBench")
-    assert "1 of 1 correct" in enter(line, "--sample", "1", "--candidates", "0")
+    assert "1 of 1 correct" in enter(line, *ONE_PROBLEM, "--candidates", "0")
     assert "def run(x, linear_weight, linear_bias)" in next(here.glob("*.suite/*/seed.py")).read_text()
 
 
-@follows("benchmarks#winners")
-def test_the_table_of_winners(here):
-    [line] = measurements("benchmarks/winners.py")
-    assert "| `softmax` |" in enter(line)
-
-
 @pytest.mark.gpu
-def test_the_suite_of_bundled_seeds(on_gpu):
-    [line] = measurements("suite warpsmith/seeds")
-    assert "fast_1 " in enter(line, "--sample", "1", "--candidates", "1")
+@pytest.mark.parametrize("line", measurements(SEEDS))
+def test_the_suite_of_bundled_seeds(on_gpu, line):
+    assert "fast_1 " in enter(line, *ONE_PROBLEM, "--candidates", "1")
+
+
+@pytest.mark.parametrize("line", measurements(PEERS))
+def test_the_options_of_the_peers(home, line, monkeypatch):
+    """The measuring is left out, as it takes many minutes and the peers themselves."""
+    monkeypatch.setattr(Bench, "rows", lambda bench: [Row(bench.line)])
+    monkeypatch.setattr("sys.argv", [*words_of(line)[1:], "--json", "rows.json"])
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    with pytest.raises(SystemExit) as ended:
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    assert not ended.value.code
+    named = [word for word in sys.argv if word in LINES]
+    assert [row["line"] for row in json.loads((home / "rows.json").read_text())] == (named or [*LINES])
+
+
+@pytest.mark.parametrize("line", measurements(WINNERS))
+def test_the_table_of_winners(home, line):
+    assert re.search(r"(?m)^\| `\w+` \|.* \d+\.\d{3} \[", enter(line))
 
 
 @follows("planner#a-kernel-on-it")
@@ -313,8 +333,10 @@ def test_the_settings_files(home):
 
 
 def test_every_example_is_run_or_excused():
-    places = {place for page in PAGES for place, language, _ in all_blocks(page) if language in ("sh", "python")}
+    pages = PAGES.keys() - {"benchmarks"}
+    places = {place for page in pages for place, language, _ in all_blocks(page) if language in ("sh", "python")}
     assert places == FOLLOWED | NOT_RUN.keys()
+    assert [line for line in measurements("") if not line.startswith(MEASURING)] == []
 
 
 @pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)

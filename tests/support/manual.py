@@ -39,7 +39,7 @@ def commands(place):
 
 
 def python(*words):
-    done = subprocess.run([sys.executable, *map(str, words)], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, *words], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -58,12 +58,16 @@ def in_this_process(words):
     return output.getvalue()
 
 
+def words_of(line):
+    """With the checkout's paths made absolute."""
+    return [str(ROOT / w) if re.match("(benchmarks|warpsmith)/", w) else w for w in shlex.split(line, comments=True)]
+
+
 def enter(line, *more):
     """Runs a line, which must succeed, and gives its output. Options in `more` override the line's own."""
-    words = [ROOT / word if re.match("(benchmarks|warpsmith)/", word) else word for word in shlex.split(line, True)]
+    words = words_of(line)
     words, file = (words[:-2], words[-1]) if words[-2] == ">" else (words, os.devnull)
-    words = [*map(str, words), *more]
-    match words:
+    match words := [*words, *more]:
         case ["python", *rest]:
             output = python(*rest)
         case ["warpsmith", *_]:
