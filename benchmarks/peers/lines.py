@@ -24,6 +24,7 @@ import warpsmith
 from warpsmith import seeds
 from warpsmith.agents import knobs
 from warpsmith.records import Ratio
+from warpsmith.search.run import OPENING_PER_CORE
 
 SIZE = 4096
 ONE_GEMM = f'\nCASES, WEIGHTS = [{{"m": {SIZE}, "n": {SIZE}, "k": {SIZE}, "dtype": "float16"}}], None\n'
@@ -157,7 +158,8 @@ def pace(search):
 def tuning(bench):
     problem = bench.problem()
     how = {"seed": "gemm", "problem": problem, "window": bench.options.window}
-    search = bench.ask("ours.search", agents=["tuner"], **how)
+    head_start = OPENING_PER_CORE * len(os.sched_getaffinity(0))  # may have compiled before the seed had its result
+    search = bench.ask("ours.search", agents=["tuner"], skipped=head_start, **how)
     ours, details = pace(search)
     helion = bench.ask("rivals.helion_search", problem=problem)
     peer = helion["seconds"] / helion["configs"]

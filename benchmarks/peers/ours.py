@@ -14,10 +14,11 @@ from warpsmith.settings import Settings
 
 
 class Clock(warpsmith.Listener):
-    """Ends the run `window` seconds after the seed's result."""
+    """Counts the results of `window` seconds, which begin after those of the seed and of `skipped` candidates."""
 
-    def __init__(self, window):
-        self.window, self.seed_at, self.seconds, self.results, self.champions = window, None, 0.0, {}, {}
+    def __init__(self, window, skipped):
+        self.window, self.skipped, self.seed_at, self.opened_at, self.seconds = window, skipped, None, None, 0.0
+        self.seen, self.results, self.champions = set(), {}, {}
 
     def warn(self, message):
         print(message, file=sys.stderr)
@@ -28,9 +29,12 @@ class Clock(warpsmith.Listener):
         if best and best.id not in self.champions:
             Path(f"found_{best.id}.py").write_text(best.candidate.source)
             self.champions[best.id] = {"id": best.id, "at": now, "time_us": best.result.time_us}
-        if latest.id != progress.seed.id:
+        if self.opened_at and latest.id not in self.seen:
             self.results[latest.id] = latest.result
-        self.seconds = now - self.seed_at
+        self.seen.add(latest.id)
+        if len(self.seen) > self.skipped:
+            self.opened_at = self.opened_at or now
+            self.seconds = now - self.opened_at
         if self.seconds > self.window:
             raise KeyboardInterrupt
 
@@ -44,10 +48,10 @@ def leave_waiting(problem, kernels):
             shelf.add(Candidate(problem=shelf.problem, source=source, agent="tell", family=digest(source)))
 
 
-def search(seed, problem, window, waiting=(), **settings):
+def search(seed, problem, window, waiting=(), skipped=0, **settings):
     if waiting:
         leave_waiting(problem, waiting)
-    warpsmith.evolve(seed, problem, listener=(clock := Clock(window)), minutes=60, **settings)
+    warpsmith.evolve(seed, problem, listener=(clock := Clock(window, skipped)), minutes=60, **settings)
     yield {
         "seed_at": clock.seed_at,
         "seconds": clock.seconds,

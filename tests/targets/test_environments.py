@@ -1,6 +1,7 @@
 import json
 import os
 import subprocess
+import sys
 import venv
 from pathlib import Path
 
@@ -72,6 +73,20 @@ def test_clusters_run_under_fbtriton(fbtriton, device, evaluators):
     assert "fbtriton" in evaluator.venue.toolchain
     assert "utlx" not in evaluator.venue.toolchain
     assert "remote_view" in str(tlx_operations(evaluator.target))
+
+
+def test_the_process_that_forks_workers_leaves_cuda_unstarted_under_fbtriton(fbtriton, tmp_path):
+    code = f"""
+import pathlib, sys
+sys.path += {[*sys.path, str(Path(boot.__file__).parents[3])]}
+import torch
+from warpsmith.evaluators.worker import warmup
+torch._C._cuda_init = torch._C._cuda_getDeviceCount = lambda: sys.exit("it asked CUDA")
+warmup.prepare(pathlib.Path({str(tmp_path)!r}))
+"""
+    (python, *_), variables = zygote_command(Path(fbtriton))
+    done = subprocess.run([python, "-I", "-c", code], env=variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 def test_the_simulator_finds_a_race_between_the_programs_of_a_cluster(fbtriton, evaluators):

@@ -1,6 +1,7 @@
 """Knobs are module constants with a list of choices: `BLOCK = 128  # tune: 64, 128, 256`."""
 
 import ast
+import functools
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -12,6 +13,7 @@ from warpsmith.problems.files import structure
 from warpsmith.records import digest
 
 type Value = object  # any literal
+REMEMBERED = 256  # sources; parsing one holds up every exchange with the GPU
 COMMENT = re.compile(r"\s*#\s*tune\s*:(.*)")
 
 
@@ -40,6 +42,11 @@ def constants(tree: ast.Module) -> Iterator[tuple[str, ast.stmt, ast.expr]]:
 
 
 def find(source: str) -> list[Knob]:
+    return list(_found(source))
+
+
+@functools.lru_cache(REMEMBERED)
+def _found(source: str) -> tuple[Knob, ...]:
     lines, knobs = source.encode().splitlines(), {}
     for name, statement, node in constants(ast.parse(source)):
         line, column = text.end_of(statement)
@@ -53,7 +60,7 @@ def find(source: str) -> list[Knob]:
             ordered = all(type(choice) in (int, float) for choice in [*choices, value])
             choices = sorted([*choices, value]) if ordered else [*choices, value]
             knobs[name] = Knob(name, tuple(dict.fromkeys(map(spell, choices))), ordered, spell(value), node)
-    return list(knobs.values())
+    return tuple(knobs.values())
 
 
 def assign(source: str, values: Mapping[str, str]) -> str:
@@ -63,4 +70,9 @@ def assign(source: str, values: Mapping[str, str]) -> str:
 
 def family(source: str) -> str:
     """The same for sources that differ only in knob values, comments and layout."""
-    return digest(structure(ast.parse(assign(source, {knob.name: "..." for knob in find(source)}))))
+    return _digest_of(assign(source, {knob.name: "..." for knob in find(source)}))
+
+
+@functools.lru_cache(REMEMBERED)
+def _digest_of(source: str) -> str:
+    return digest(structure(ast.parse(source)))

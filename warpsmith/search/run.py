@@ -17,7 +17,7 @@ from warpsmith.fleet.connection import connected
 from warpsmith.fleet.crews import Crew
 from warpsmith.fleet.luggage import Luggage
 from warpsmith.fleet.muster import Fleet
-from warpsmith.fleet.posts import Post, local_posts
+from warpsmith.fleet.posts import LocalPost, Post, local_posts
 from warpsmith.records import Entry, Venue, Verdict
 from warpsmith.search.casting import cast
 from warpsmith.search.loop import Budget, Loop, Search
@@ -80,10 +80,9 @@ class Run:
     def _open_early(self, source: str, crew: Crew) -> None:
         """The baselines take seconds to compile, in which the tuner's first candidates can do so too."""
         agents, settings = self._agents[crew], self.settings
-        if settings.ray or not isinstance(tuner := agents.get("tuner"), Tuner):
-            return
-        if (evaluator := self.session.evaluator).gpu and crew.venue == evaluator.venue:
-            most = OPENING_PER_CORE * (evaluator.cores - STARTING_CORES)
+        post = next(iter(crew.posts), None)
+        if crew.venue.device and isinstance(post, LocalPost) and isinstance(tuner := agents.get("tuner"), Tuner):
+            most = OPENING_PER_CORE * ((evaluator := post.evaluator).cores - STARTING_CORES)
             count = most if settings.candidates is None else min(most, settings.candidates // len(agents))
             evaluator.anticipate(source, functools.partial(tuner.foresee, as_seed(crew.shelf, source), count))
 

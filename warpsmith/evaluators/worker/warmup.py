@@ -10,7 +10,6 @@ from typing import Any
 import triton
 import triton.language as tl
 from triton.backends import backends
-from triton.backends.compiler import GPUTarget
 
 from warpsmith import targets
 from warpsmith.evaluators.worker import legacy
@@ -36,11 +35,33 @@ def load_tlx_plugin() -> None:
     )
 
 
+def build_drivers_module() -> None:
+    """It is in C, and leaves CUDA itself unstarted."""
+    with contextlib.suppress(Exception):  # there is no CUDA driver here
+        from triton.backends.nvidia.driver import CudaUtils
+
+        CudaUtils()
+
+
+def prime_the_compiler(cache: Path) -> None:
+    """fbtriton's compiler asks the driver about the GPU. The real one would start CUDA, which no fork survives."""
+    from warpsmith.evaluators.worker.standin import Driver
+
+    with triton.knobs.cache.scope():
+        triton.knobs.cache.dir = str(cache)
+        triton.runtime.driver.set_active(Driver(targets.find(targets.DEFAULT)))
+        triton.compile(triton.compiler.ASTSource(primer, {"x_ptr": "*fp32"}))
+        triton.runtime.driver.set_active(None)
+
+
 def prepare(folder: Path) -> None:
     if triton.__version__.startswith("3.3."):
         legacy.bridge()
-    hashing = threading.Thread(target=triton.runtime.cache.triton_key)  # reads the whole compiler
-    hashing.start()
+    os.environ["TRITON_CACHE_DIR"] = str(cache_folder() / "triton")
+    # The first reads the whole compiler.
+    errands = [threading.Thread(target=errand) for errand in (triton.runtime.cache.triton_key, build_drivers_module)]
+    for errand in errands:
+        errand.start()
     import torch
 
     from warpsmith.evaluators.worker.recorder import unwatched
@@ -52,13 +73,13 @@ def prepare(folder: Path) -> None:
     targets.catalogue()  # the sandbox may hide where their packages lie
     for service in ("judge", "host", "referee"):
         importlib.import_module(f"warpsmith.evaluators.worker.{service}")
-    hashing.join()
+    for errand in errands:
+        errand.join()
 
-    os.environ["TRITON_CACHE_DIR"] = str(cache_folder() / "triton")
-    with contextlib.suppress(Exception):  # there is no CUDA driver here
+    if "nvidia" in backends:
+        prime_the_compiler(folder / "primer")
+    with contextlib.suppress(Exception):
         from triton.backends.nvidia.driver import CudaDriver
 
-        triton.runtime.driver.set_active(CudaDriver())  # builds a C module, and leaves CUDA itself unstarted
+        triton.runtime.driver.set_active(CudaDriver())
     os.environ["TRITON_CACHE_DIR"] = str(folder / "primer")
-    if "nvidia" in backends:
-        triton.compile(triton.compiler.ASTSource(primer, {"x_ptr": "*fp32"}), target=GPUTarget("cuda", 90, 32))
