@@ -92,6 +92,22 @@ def test_winners_by_device_and_case(home):
     assert (home / "bare.py").read_text().endswith(champion.source)
 
 
+def test_cases_that_a_call_cannot_tell_apart_share_a_winner(home):
+    cases = 'CASES = [{"n": n, "scale": scale} for n in (1024, 65536) for scale in (1, 2)]'
+    define(home, f"{THREE_CASES}{cases}\ndef make_inputs(n, scale=1):\n    return (scale * torch.randn(n),)\n")
+    champion, specialist = map(with_block, (512, 256))
+    _, shelf = open_shelf(home)
+    shelf.record(champion, timed(2, 9, 2, 2, standing="confirmed"), crowned=True)
+    shelf.record(specialist, timed(3, 1, 3, 3, standing="confirmed"))
+    warpsmith.export("silu", "out.py")
+    module = load("out.py", GPU)
+    for n, wanted in [(1024, champion), (65536, specialist)]:
+        with intercept():
+            kernel = module.OPERATOR.dispatcher.choose([torch.randn(n)]).kernel
+        assert kernel is getattr(module, f"run_{wanted.id[:6]}")
+    assert (home / "out.py").read_text().count(f"That is {specialist.id}") == 2
+
+
 def test_names_never_clash(home):
     kernel = '''
         from __future__ import annotations

@@ -31,7 +31,7 @@ def write(archive: Archive, path: Path, text: str, *, force: bool) -> None:
 def export(
     archive: Archive, what: str, path: Path, target: str | None, *, force: bool, model_new: bool, bare: bool
 ) -> History:
-    from warpsmith.exporter.assembling import assemble, problem_file
+    from warpsmith.exporter.assembling import assemble, problem_file, survey_of
     from warpsmith.importer.exporting import with_model_new
 
     picked = lineup.choose(archive, what, target, alone=bare)
@@ -40,7 +40,8 @@ def export(
         if bare:
             body = with_model_new(candidate.source, problem) if model_new else candidate.source
         else:
-            body = assemble(picked, problem, model_new=model_new)
+            picked = picked.by_arguments(survey := survey_of(problem))
+            body = assemble(picked, problem, survey, model_new=model_new)
     header = lineup.comment([*(BARE_USAGE if bare else USAGE), "", *lineup.describe(picked)])
     write(archive, path, f"{header}\n{body}", force=force)
     return picked.chosen

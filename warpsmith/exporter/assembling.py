@@ -73,7 +73,7 @@ def problem_file(archive: Archive, problem: str) -> Iterator[Path]:
             raise InputError(f"{path} is gone; {cause}. Put it back, or pass --bare") from error
 
 
-def _survey(problem: Path) -> Survey:
+def survey_of(problem: Path) -> Survey:
     with contextlib.closing(Nursery()) as nursery, nursery.spawn(Birth(service="surveyor:Surveyor")) as worker:
         survey: Survey = worker.call("survey", Survey, path=problem.absolute())
         return survey
@@ -136,10 +136,9 @@ def _model_problem(path: Path, namespace: Namespace, survey: Survey, model: Mode
     return source, lists | {"reference": "MODELS.reference", "make_inputs": "MODELS.make_inputs"}
 
 
-def assemble(lineup: Lineup, path: Path, *, model_new: bool) -> str:
+def assemble(lineup: Lineup, path: Path, survey: Survey, *, model_new: bool) -> str:
     """All but the header. `path` is the problem's file."""
     appendix = [exporting.model_new(path, 'define_model({})["Model"]')] if model_new else []
-    survey = _survey(path)
     wanted = {
         "signatures": ["Strided"],
         "comparing": ["Problem"],

@@ -1,13 +1,14 @@
 """Which candidate serves which case on which device, and the evidence for that."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from warpsmith import evidence
 from warpsmith.archive import Archive, ContestRow
 from warpsmith.archive.history import History, history
 from warpsmith.display import visible
 from warpsmith.errors import InputError
+from warpsmith.problems.survey import Survey
 from warpsmith.records import Entry, Measurement, Ratio, Result, Verdict
 
 MARGIN = 1.02  # beyond the intervals, before a case leaves the champion
@@ -27,11 +28,23 @@ class Post:
         result, found = self.champion.result, re.search(r"\btriton ([^,]+)", self.contest.toolchain)
         return found[1] if found and result.standing == "confirmed" and result.verdict is Verdict.CORRECT else None
 
+    def by_arguments(self, arguments: list[str]) -> "Post":
+        """Cases that differ only in their tensors' values share a winner: the champion, unless they agree."""
+        pairs = list(zip(arguments, self.winners, strict=False))
+        disputed = {
+            mine for mine, winner in pairs if any(mine == theirs and winner != other for theirs, other in pairs)
+        }
+        return replace(self, winners=[self.champion if mine in disputed else winner for mine, winner in pairs])
+
 
 @dataclass(frozen=True)
 class Lineup:
     chosen: History
     posts: list[Post]
+
+    def by_arguments(self, survey: Survey) -> "Lineup":
+        arguments = [example.arguments for example in survey.examples if example.timed]
+        return replace(self, posts=[post.by_arguments(arguments) for post in self.posts])
 
     @property
     def kernels(self) -> dict[str, str]:

@@ -12,7 +12,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, TypedDict
+from typing import NamedTuple, Protocol, TypedDict
 
 from langgraph.graph import END, START, StateGraph
 
@@ -26,7 +26,11 @@ from warpsmith.search.bandit import Bandit
 
 TICK_SECONDS = 0.25
 BACKLOG, CHORE = "backlog", "chore"
-CHORE_SECONDS = 20.0
+
+
+class Chore(NamedTuple):
+    work: Callable[[], None]
+    every_seconds: float
 
 
 @dataclass
@@ -107,11 +111,11 @@ class Search:
         budget: Budget,
         lanes: int,
         on_news: Callable[[Entry | None], None],
-        chore: Callable[[], None] | None = None,
+        chore: Chore | None = None,
     ) -> None:
         self.shelf, self.contest, self.budget, self.lanes, self.on_news = shelf, contest, budget, lanes, on_news
         self.agents = {agent.name: agent for agent in agents}
-        self.chore, self._chore_due = chore, time.monotonic() + CHORE_SECONDS
+        self.chore, self._chore_began = chore, time.monotonic()
         self.bandit = Bandit(random.Random())
         self.backlog = deque(shelf.backlog())
         self.running = Counter[str]()
@@ -155,9 +159,10 @@ class Search:
         return True
 
     def do_chore(self) -> None:
-        if self.chore and self.running.total() and not self.running[CHORE] and time.monotonic() > self._chore_due:
-            self._chore_due = time.monotonic() + CHORE_SECONDS
-            self._start(CHORE, 0, lambda _, chore=self.chore: bool(chore()))  # type: ignore[misc]
+        due = (chore := self.chore) and time.monotonic() > self._chore_began + chore.every_seconds
+        if chore and due and self.running.total() and not self.running[CHORE]:
+            self._chore_began = time.monotonic()
+            self._start(CHORE, 0, lambda _: bool(chore.work()))
 
     def _foreign_winner(self) -> Candidate | None:
         winners = (other.champion.candidate for other in self.loop.searches if other is not self and other.champion)

@@ -20,13 +20,15 @@ from warpsmith.fleet.muster import Fleet
 from warpsmith.fleet.posts import LocalPost, Post, local_posts
 from warpsmith.records import Entry, Venue, Verdict
 from warpsmith.search.casting import cast
-from warpsmith.search.loop import Budget, Loop, Search
+from warpsmith.search.loop import Budget, Chore, Loop, Search
 from warpsmith.search.progress import INTERRUPTED, Front, Progress
 from warpsmith.search.session import Session, as_seed, passed
 
 # With no budget given, a run lasts so long on a GPU, and makes so many candidates without one.
 DEFAULT_MINUTES, DEFAULT_UNTIMED_CANDIDATES = 2.0, 12
 OPENING_PER_CORE = 3
+# The profiler holds the GPU, and only prompts and `show` use what it finds.
+PROFILING_SECONDS, PROFILING_SECONDS_WITHOUT_MODELS = 20.0, 100.0
 AGENTS: dict[str, Callable[[], Agent]] = {"tuner": Tuner, "rewriter": Rewriter, "random": RandomSearch}
 
 
@@ -127,7 +129,8 @@ class Run:
             if crew not in self._searches:
                 agents = [*self.authors, *self._agents[crew].values()]
                 report = functools.partial(self._report, crew)
-                chore = crew.profile_champion if crew.venue.device else None
+                every = PROFILING_SECONDS if self.authors else PROFILING_SECONDS_WITHOUT_MODELS
+                chore = Chore(crew.profile_champion, every) if crew.venue.device else None
                 self._searches[crew] = Search(crew.shelf, crew, agents, self.budget, 0, report, chore)
                 self.loop.add(self._searches[crew])
                 report(None)

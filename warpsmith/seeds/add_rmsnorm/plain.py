@@ -5,7 +5,7 @@ import triton.language as tl
 
 MIN_TILE = 2048  # tune: 1024, 2048, 4096, 8192
 PER_THREAD = 16  # tune: 8, 16, 32
-LOAD_POLICY = ""  # tune: "", "evict_first"
+LOAD_POLICY = ""  # tune: "", "evict_first", "evict_last"
 STORE_CACHE = ""  # tune: "", ".cs"
 
 

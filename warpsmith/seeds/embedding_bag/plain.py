@@ -7,7 +7,7 @@ from launchplan import aligned_sizes, locate_task, plan_launch
 
 TILE_SCALE = 1  # tune: 0.25, 0.5, 1, 2, 4
 WARP_SCALE = 1  # tune: 0.5, 1, 2
-LOAD_POLICY = ""  # tune: "", "evict_first"
+LOAD_POLICY = ""  # tune: "", "evict_first", "evict_last"
 
 
 @triton.jit

@@ -6,7 +6,7 @@ import triton.language as tl
 
 MIN_TILE = 4096  # tune: 1024, 2048, 4096, 8192, 16384
 PER_THREAD = 16  # tune: 8, 16, 32, 64
-LOAD_POLICY = ""  # tune: "", "evict_first"
+LOAD_POLICY = ""  # tune: "", "evict_first", "evict_last"
 STORE_CACHE = ""  # tune: "", ".cs"
 MOST_WARPS = 16 if torch.version.hip else 32  # AMD's are twice as wide
 

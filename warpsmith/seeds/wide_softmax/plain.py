@@ -15,7 +15,7 @@ PART = 8192  # tune: 4096, 8192, 16384
 PER_THREAD = 64  # tune: 32, 64
 RESIDENT = 32768  # tune: 24576, 32768
 TEAM_ROWS = 8  # tune: 2, 4, 8, 16, 32
-LOAD_POLICY = ""  # tune: "", "evict_first"
+LOAD_POLICY = ""  # tune: "", "evict_first", "evict_last"
 
 
 @triton.jit
