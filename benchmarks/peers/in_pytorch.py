@@ -17,7 +17,7 @@ from warpsmith.evaluators import turns
 from warpsmith.evaluators.worker import cases, roofline, toolchain
 from warpsmith.evaluators.worker.referee import compile_off_the_gpu
 from warpsmith.evaluators.worker.runner import set_precision
-from warpsmith.exporter.runtime.comparing import tensors_in
+from warpsmith.evaluators.worker.values import tensors_in
 from warpsmith.problems import definition
 from warpsmith.records import Measurement
 
@@ -32,10 +32,8 @@ def own_turn():
     return turn
 
 
-def roofs(problem, case, inputs, turn):
+def roofs(problem, case, tensors, census, turn):
     """The bytes that a call must move, and the times that the GPU's measured ceilings allow."""
-    with roofline.Census() as census:
-        tensors = [*tensors_in([inputs, problem.reference(*inputs)])]
     moved = problem.byte_count(**case) if problem.byte_count else sum(tensor.nbytes for tensor in tensors)
     flops = problem.flop_count(**case) if problem.flop_count else census.flops
     floats = [tensor.dtype for tensor in tensors if tensor.is_floating_point()]
@@ -47,11 +45,12 @@ def measure(files, case, weight, turn):
     set_precision(problem.ALLOW_TF32)
     torch.set_grad_enabled(False)
     inputs = rivals.inputs_of(problem, case)
-    expected = problem.reference(*inputs)
+    with roofline.Census() as census:
+        expected = problem.reference(*inputs)
     compiled = torch.compile(problem.reference, dynamic=False, mode=MODE)
     ours = {"export": export.run} | ({"seed": rivals.load(files["seed"]).run} if weight and files["seed"] else {})
     calls = {name: rivals.checked(function, inputs, expected) for name, function in ours.items()}
-    moved, limits = roofs(problem, case, inputs, turn)
+    moved, limits = roofs(problem, case, tensors_in([inputs, expected]), census, turn)
     source = torch.randint(256, (int(moved) // 2,), dtype=torch.uint8, device=rivals.DEVICE)
     calls["copy"] = functools.partial(torch.empty_like(source).copy_, source)
     theirs = {"eager": problem.reference, "torch.compile": compiled, **problem.BASELINES}

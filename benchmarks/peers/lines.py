@@ -31,14 +31,8 @@ ONE_GEMM = f'\nCASES, WEIGHTS = [{{"m": {SIZE}, "n": {SIZE}, "k": {SIZE}, "dtype
 TUTORIAL_CHECKS = 'CHECKS = [{"m": 256, "n": 256, "k": 256, "dtype": "float16"}]\n'  # it takes float16 alone
 CLUSTERS = "for num_ctas in [1, 2]"
 FRESH_PROCESSES, NEW_SOURCES = 3, 200
-SHARED = [
-    "softmax",
-    "rmsnorm",
-    "cross_entropy",
-    "add_rmsnorm",
-    "wide_softmax",
-    "wide_layernorm",
-]  # with Liger or Helion
+# What Liger or Helion has too. Their own tables cannot be read here, as that would import them.
+SHARED = ["softmax", "rmsnorm", "cross_entropy", "add_rmsnorm", "wide_softmax", "wide_layernorm"]
 GOALS = {winners.MEMORY_BOUND: 2, "GEMM": 1.05, "Attention forward": 1.05, "Fused GEMMs": 1.2}
 REPORT = "report: "
 SIDE = f"""

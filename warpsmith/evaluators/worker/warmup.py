@@ -82,4 +82,3 @@ def prepare(folder: Path) -> None:
         from triton.backends.nvidia.driver import CudaDriver
 
         triton.runtime.driver.set_active(CudaDriver())
-    os.environ["TRITON_CACHE_DIR"] = str(folder / "primer")
