@@ -29,6 +29,7 @@ NOTES: dict[evidence.Bottleneck, list[str]] = {
     "library calls": ["streaming"],
     "unknown": ["streaming", "parallelism"],
 }
+SHORT_CASE_US = 50  # launches and latency are then a large part of the time
 
 _templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -63,6 +64,8 @@ def render(
     notes = NOTES[evidence.diagnose(parent.result, target).bottleneck]
     if "dot(" in source and "matrix" not in notes:
         notes = ["matrix", *notes]
+    if "parallelism" not in notes and any(case.time_us < SHORT_CASE_US for case in parent.result.measurements):
+        notes = [*notes, "parallelism"]
     problem = without_checks(problem_source)
     if library := re.search(r"^ALLOWED_OPS = \['", problem, re.MULTILINE):
         notes = ["library", *notes]
