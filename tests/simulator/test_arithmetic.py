@@ -119,6 +119,24 @@ def test_assembly_that_converts_a_pair_puts_its_first_operand_high():
         assert torch.equal(apply(fn, x, y, torch.int32).view(dtype), torch.stack([y, x], 1).flatten().to(dtype))
 
 
+def test_assembly_takes_the_maximum_of_each_half_and_ignores_prefetches():
+    @triton.jit
+    def ignoring(x, y):
+        hint: tl.constexpr = "{ .reg .pred p; setp.gt.s32 p, $1, 0; @p prefetch.global.L2 [$2]; mov.u32 $0, 0; }"
+        zero = tl.inline_asm_elementwise(hint, "=r,r,l", [x, y.to(tl.int64)], tl.int32, False, 1)
+        return zero + tl.inline_asm_elementwise("max.bf16x2 $0, $1, $2;", "=r,r,r", [x, y], tl.int32, True, 1)
+
+    @triton.jit
+    def spreading(x, y):
+        return tl.inline_asm_elementwise("min.NaN.f16x2 $0, $1, $2;", "=r,r,r", [x, y], tl.int32, True, 1)
+
+    for fn, dtype, pick in [(ignoring, torch.bfloat16, torch.fmax), (spreading, torch.float16, torch.minimum)]:
+        x, y = torch.randn(2, 128, dtype=dtype)
+        x[::5] = torch.nan
+        got = apply(fn, x.view(torch.int32), y.view(torch.int32), torch.int32).view(dtype)
+        torch.testing.assert_close(got, pick(x, y), rtol=0, atol=0, equal_nan=True)
+
+
 @triton.jit
 def bessel(x, y):
     return libdevice.j0(x)

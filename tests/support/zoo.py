@@ -91,6 +91,13 @@ silu("is a custom operator", "correct", "def run(x):",
 silu("hides PyTorch in a custom operator", "invalid", "return out", "return x * x.sigmoid()", "def run(x):",
      "@torch.library.custom_op('zoo::silu', mutates_args=())\ndef run(x: torch.Tensor) -> torch.Tensor:")  # fmt: skip
 silu("is wrong at zero", "wrong", "x * tl.sigmoid(x)", "x * x * tl.sigmoid(x) / x", says="signed")
+DEPENDENT = ("BLOCK=512)", "BLOCK=512, launch_pdl=True)")
+WAIT = "    tl.extra.cuda.gdc_wait()\n"
+silu("overlaps the launch before it, and waits", "correct", *DEPENDENT, "    at = ", WAIT + "    at = ")
+silu("reads an input early, behind a step of its own", "correct", *DEPENDENT, STORE, WAIT + STORE, "empty_", "zeros_")
+silu("reads early what the caller may still be writing", "race", *DEPENDENT, STORE, WAIT + STORE, says="gdc_wait")
+silu("reads its own copy early", "race", *DEPENDENT, STORE, WAIT + STORE, ALLOCATE, "    out = x = x.clone()\n")
+silu("overlaps a fill, and never waits", "race", *DEPENDENT, "empty_", "zeros_", says="writes out_ptr before")
 AUTOTUNE = (
     "@triton.jit",
     "@triton.autotune([triton.Config({}, num_warps=n) for n in (2, 4)], key=['size'])\n@triton.jit",

@@ -106,3 +106,8 @@ class Recording(Record):
     binaries: dict[str, Binary] = {}
     complete: bool = True  # False where only a run on real data can tell the plans
     autotuned: AutotunedConfigs = {}
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether a launch may start before the one ahead of it has ended."""
+        return any(binary.metadata.get("launch_pdl") for binary in self.binaries.values())

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 import select
 import signal
 import socket
@@ -25,6 +26,7 @@ from warpsmith.records import Accuracy, Verdict
 
 PATIENCE = 600.0  # seconds, for work that names no deadline of its own
 LONGEST_CALL = 3600.0
+MLIR_SAYS = re.compile("error|Assertion|Pipeline failed")  # it prints why it fails, among all of the IR
 
 adapter = functools.cache(TypeAdapter)
 
@@ -152,8 +154,8 @@ class Worker:
                 verdict, reason, accuracy, doubtful, origin = adapter(kind).validate_json(body)
                 if verdict is Verdict.CORRECT:
                     raise ValueError("only the judge calls a kernel correct")
-                if verdict is Verdict.COMPILE_ERROR and "error" in self.printed:  # MLIR explains itself there
-                    reason += "\n" + "\n".join(line for line in self.printed.splitlines() if "error" in line)
+                if verdict is Verdict.COMPILE_ERROR:
+                    reason = "\n".join([reason, *filter(MLIR_SAYS.search, self.printed.splitlines())])
                 raise Rejected(verdict, reason, accuracy, doubtful=doubtful, origin=origin)
             cause = adapter(str).validate_json(body)
         except (EOFError, OSError):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from warpsmith.simulator import libdevice, numerics
+from warpsmith.simulator import assembly, libdevice, numerics
 from warpsmith.simulator.descriptors import REDUCTIONS, Descriptor
 from warpsmith.simulator.faults import Trap, Unsupported
 from warpsmith.simulator.global_memory import GlobalMemory
@@ -49,10 +49,6 @@ def _splat(ty: DType, x: Array) -> Array:
     return x
 
 
-_PAIR_CONVERSIONS = {
-    "cvt.rn.f16x2.f32 $0, $1, $2;": FORMATS["fp16"],
-    "cvt.rn.bf16x2.f32 $0, $1, $2;": FORMATS["bf16"],
-}
 _ORDERINGS = {"LT": np.less, "LE": np.less_equal, "GT": np.greater, "GE": np.greater_equal}
 _BINARY: dict[str, Binary] = {
     "addptr": _advance,
@@ -218,13 +214,9 @@ class Builder:
             raise Trap(f"fails the assertion {message!r}" if message else "fails an assertion")
 
     def create_inline_asm(self, asm: str, _constraints: str, operands: Sequence[Array], *rest: Any) -> Any:
-        (result, *_), _pure, pack = rest
-        if asm in _PAIR_CONVERSIONS and pack == 1 and result.base.itemsize == 4:
-            high, low = (unsigned(numerics.to_float(x, _PAIR_CONVERSIONS[asm])).astype(np.uint32) for x in operands)
-            return SimpleNamespace(get_result=lambda _: bitcast(high << 16 | low, result.base))
-        if asm.startswith("griddepcontrol."):  # launches never overlap here
-            return SimpleNamespace(get_result=lambda _: np.int32(0))
-        raise Unsupported(f"inline_asm_elementwise ({' '.join(asm.split())[:60]})")
+        results, _pure, pack = rest
+        value = assembly.run(self.task, asm, operands, results, pack)
+        return SimpleNamespace(get_result=lambda _: value)
 
     def create_load(self, pointers: Array, *hints: Any) -> Array:
         return self.create_masked_load(pointers, None, None, *hints)

@@ -2,7 +2,7 @@
 
 import ctypes
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -72,7 +72,8 @@ class _Storage:
 class GlobalMemory:
     """The only way to the process's memory: every address is checked against the storages first."""
 
-    def __init__(self, extents: list[tuple[str, int, int]]) -> None:
+    def __init__(self, extents: list[tuple[str, int, int]], settled: Sequence[int] | None = None) -> None:
+        """If the launch overlaps earlier ones, `settled` has an address in each storage that they leave alone."""
         self._storages: list[_Storage] = []
         for name, start, size in sorted(extents, key=lambda extent: extent[1]):
             if self._storages and start < self._storages[-1].end:
@@ -80,13 +81,15 @@ class GlobalMemory:
             elif size:
                 self._storages.append(_Storage(name, start, start + size))
         self._starts = [storage.start for storage in self._storages]
+        self._overlaps = settled is not None
+        self._settled = [one for one in self._storages if any(one.start <= at < one.end for at in settled or ())]
         self.suspicion: str | None = None  # a read and a write that another order of programs would swap
 
     def load(self, task: Task, pointers: Array, mask: Array = None, other: Array = None) -> Array:
         dtype = pointee(pointers)
         at, mask = _active(pointers, mask)
         values = np.empty(at.shape, dtype)
-        for storage, lanes, index in self._locate(at, dtype, "reads"):
+        for storage, lanes, index in self._locate(task, at, dtype, "reads"):
             values[lanes] = storage.view(dtype)[index]
             self._note_read(task, storage, index, dtype)
         return _spread(values, np.shape(pointers), mask, other)
@@ -95,7 +98,7 @@ class GlobalMemory:
         dtype = pointee(pointers)
         at, mask = _active(pointers, mask)
         values = _select(values, mask)
-        for storage, lanes, index in self._locate(at, dtype, "writes"):
+        for storage, lanes, index in self._locate(task, at, dtype, "writes"):
             bits, new = unsigned(storage.writable(dtype)), unsigned(values[lanes])
             self._note_write(task, storage, index, index[bits[index] != new], dtype)
             bits[index] = new
@@ -108,7 +111,7 @@ class GlobalMemory:
         at, mask = _active(pointers, mask)
         operands = tuple(_select(operand, mask) for operand in operands)
         result = np.empty(at.shape, dtype)
-        for storage, lanes, index in self._locate(at, dtype, "updates"):
+        for storage, lanes, index in self._locate(task, at, dtype, "updates"):
             self._note_read(task, storage, index, dtype)
             data, old = storage.writable(dtype), np.empty(index.shape, dtype)
             mine = [operand[lanes] for operand in operands]
@@ -132,7 +135,7 @@ class GlobalMemory:
     def written(self) -> dict[str, bytes]:
         return {s.name: s.view(np.uint8).tobytes() for s in self._storages if s.original is not None}
 
-    def _locate(self, at: Array, dtype: DType, verb: str) -> Iterator[tuple[_Storage, Any, Array]]:
+    def _locate(self, task: Task, at: Array, dtype: DType, verb: str) -> Iterator[tuple[_Storage, Any, Array]]:
         """Each storage that the addresses fall in, with the lanes that do and their element indices."""
         if not at.size:
             return
@@ -150,6 +153,9 @@ class GlobalMemory:
             offsets = mine - storage.start
             if np.bitwise_or.reduce(offsets) % size:
                 raise Trap(f"{verb} {storage.name} at an address that is not a multiple of {size}")
+            if self._overlaps and not task.program.waited and not (verb == "reads" and storage in self._settled):
+                early = "before `gdc_wait`, when the kernels ahead of this `launch_pdl` may still be running"
+                raise task.race(f"{verb} {storage.name} {early}")
             yield storage, lanes, offsets >> (size.bit_length() - 1)
 
     def _describe(self, address: int, size: int) -> str:

@@ -28,17 +28,19 @@ def launch(
     cluster: Sequence[int] = (1, 1, 1),
     seed: int = 0,
     memory: Sequence[Any] = (),
+    settled: Sequence[Any] | None = None,
 ) -> None:
     """Runs the jit function `fn` on CPU tensors, in place, or raises a `Fault`.
 
     `grid` counts programs, which `cluster` groups. `args` has a value for every parameter, constexprs
     included. `memory` is further tensors, which the kernel may reach through tables of pointers.
+    `settled` marks a `launch_pdl`, and has the tensors that it may read before its `gdc_wait`.
     """
     path = fn.fn.__code__.co_filename
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the compiler has given the front end's warnings already
-            _simulate(fn, _triple(grid), args, num_warps, _triple(cluster), seed, memory)
+            _simulate(fn, _triple(grid), args, num_warps, _triple(cluster), seed, memory, settled)
     except Fault as fault:
         report = f"{fn.__name__}: {fault}{_quote_lines(fault.report, path)}"
         raise Fault(fault.verdict, report) from fault.__cause__
@@ -77,12 +79,20 @@ def intercept(seed: int = 0) -> Iterator[None]:
 
 
 def _simulate(
-    fn: Any, grid: Triple, args: Sequence[Any], warps: int, shape: Triple, seed: int, extra: Sequence[Any]
+    fn: Any,
+    grid: Triple,
+    args: Sequence[Any],
+    warps: int,
+    shape: Triple,
+    seed: int,
+    extra: Sequence[Any],
+    settled: Sequence[Any] | None,
 ) -> None:
     if any(size % part for size, part in zip(grid, shape, strict=True)):
         raise Fault("crash", f"the grid {grid} is not made of whole clusters of {shape}")
     named = [*zip(fn.arg_names, args, strict=True), ("memory", tuple(extra))]
-    memory = GlobalMemory([extent for name, value in named for extent in arguments.extents(name, value)])
+    extents = [extent for name, value in named for extent in arguments.extents(name, value)]
+    memory = GlobalMemory(extents, settled and [start for _, start, _ in arguments.extents("", tuple(settled))])
     values = [arguments.bind(parameter, arg, memory) for parameter, arg in zip(fn.params, args, strict=True)]
 
     def main(task: Task) -> None:

@@ -85,6 +85,7 @@ class Program:
     cluster: Cluster
     warps: int
     partitions: int = 0  # the tasks beside the default one
+    waited: bool = False  # for the launches before this one
     incoming: list[Event] = field(default_factory=list)  # copies into its shared memory
     fences: list[tuple[Event, Clock]] = field(default_factory=list)  # each with what it came after
 

@@ -16,7 +16,7 @@ from warpsmith.evaluators.messages import Case, Rejected, Spec, Trial
 from warpsmith.evaluators.plan import Binary, Plan, Recording
 from warpsmith.evaluators.worker import standin, values
 from warpsmith.evaluators.worker.program import KERNEL, Program, explained
-from warpsmith.evaluators.worker.recorder import NeedsData, unwatched
+from warpsmith.evaluators.worker.recorder import NeedsData, overlaps, unwatched
 from warpsmith.evaluators.worker.replay import Replay
 from warpsmith.evaluators.worker.runner import Runner
 from warpsmith.evaluators.worker.tunings import Tunings
@@ -75,16 +75,17 @@ class Host(Runner):
                 with self.meanwhile(f"running {kernel.name}", self.gpu_seconds):
                     torch.cuda.current_stream().synchronize()
             elif self.device == "cpu":
+                settled = recorder.settled() if overlaps(kernel) else None
                 try:
-                    self._simulate(kernel, grid, arguments, recorder.reachable())
+                    self._simulate(kernel, grid, arguments, memory=recorder.reachable(), settled=settled)
                 except simulator.Fault as fault:
                     raise recorder.fail(fault) from None
 
-    def _simulate(self, kernel: Any, grid: Any, arguments: Any, memory: list[torch.Tensor]) -> None:
+    def _simulate(self, kernel: Any, grid: Any, arguments: Any, **tensors: Any) -> None:
         self.launches += 1  # each gets a schedule of its own
         cluster = tuple(getattr(kernel.metadata, "ctas_per_cga", None) or (1, 1, 1))
         how: dict[str, Any] = {"num_warps": kernel.default_warps, "cluster": cluster, "seed": self.launches}
-        simulator.launch(kernel.src.fn, grid, arguments, memory=memory, **how)
+        simulator.launch(kernel.src.fn, grid, arguments, **tensors, **how)
 
     def _tune(self, bench: Callable[..., Any], tuner: Any, *arguments: Any, **options: Any) -> Any:
         """Keeps an autotuner's trial runs out of the plan. Without a GPU, the first config that fits wins."""
@@ -171,7 +172,7 @@ class Host(Runner):
         def launch(kernel: Any, grid: tuple[int, int, int], arguments: tuple[Any, ...]) -> None:
             restored = with_constants(tuple(kernel.src.signature.values()), arguments, kernel.src.constants, ())
             memory = [values.as_bytes(storage) for storage in subject.bound.storages.values()]
-            self._simulate(kernel, grid, restored, memory)
+            self._simulate(kernel, grid, restored, memory=memory)
 
         launchers = {key: functools.partial(launch, kernel) for key, kernel in self.kernels.items()}
         subject = Replay(self, self.plans[case], rig, launchers, {})

@@ -37,6 +37,10 @@ def unwatched() -> Iterator[None]:
         yield
 
 
+def overlaps(kernel: Any) -> bool:
+    return bool(getattr(kernel.metadata, "launch_pdl", False))
+
+
 def strip_constants(signature: Any, argument: Any) -> Any:
     if isinstance(signature, tuple):
         return tuple(map(strip_constants, signature, argument))
@@ -46,13 +50,17 @@ def strip_constants(signature: Any, argument: Any) -> Any:
 class Recorder(TorchDispatchMode):
     """On a real device it also swaps what the candidate allocates for poisoned, guarded memory."""
 
-    def __init__(self, inputs: list[UntypedStorage], device: str, poison: int, first: "Recorder | None") -> None:
+    def __init__(
+        self, inputs: list[UntypedStorage], writable: list[int], device: str, poison: int, first: "Recorder | None"
+    ) -> None:
         super().__init__()
+        self._read_only = [storage for number, storage in enumerate(inputs) if number not in writable]
         self.device, self.poison = device, poison
         self.allocated: list[Guarded] = []
         self.fault: BaseException | None = None  # kept here too, since the candidate may swallow it
         self._steps: list[Step] = []
         self._buffers: list[Buffer] = []
+        self._in_order = False  # whether a step has waited for all the work before the call
         self._inputs, self._read_bytes = len(inputs), 0
         self._thread = threading.current_thread()
         # Holding every storage keeps its key from being used again.
@@ -117,7 +125,8 @@ class Recorder(TorchDispatchMode):
         except TypeError as error:
             raise self._invalid(str(error)) from None
 
-    def _add(self, op: str, arguments: Packed, **details: Any) -> None:
+    def _add(self, op: str, arguments: Packed, *, overlaps: bool = False, **details: Any) -> None:
+        self._in_order |= not overlaps
         if len(self._steps) >= STEPS_PER_CALL:
             raise self._invalid(f"one call makes more than {STEPS_PER_CALL} launches and operations")
         self._steps.append(Step(op=op, arguments=arguments, **details))
@@ -127,11 +136,15 @@ class Recorder(TorchDispatchMode):
             raise self._invalid("it launches a kernel from another thread")
         stripped = strip_constants(tuple(kernel.src.signature.values()), arguments)
         packed = self._pack(tree_map(self._relocatable, stripped))
-        self._add(LAUNCH, packed, binary=kernel.hash, grid=grid)
+        self._add(LAUNCH, packed, binary=kernel.hash, grid=grid, overlaps=overlaps(kernel))
 
     def reachable(self) -> list[Tensor]:
         """All that a kernel may rightly touch, should it follow a table of pointers."""
         return [values.as_bytes(storage) for storage in self._storages.values()]
+
+    def settled(self) -> list[Tensor]:
+        """What no work that may still be running writes."""
+        return [values.as_bytes(storage) for storage in self._read_only] if self._in_order else []
 
     def read_back(self, tensor: Tensor) -> None:
         self._read_bytes += tensor.numel() * tensor.itemsize
