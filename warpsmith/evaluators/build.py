@@ -6,11 +6,12 @@ import json
 import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from warpsmith import targets
 from warpsmith.evaluators import rules
 from warpsmith.evaluators.examiner import ALL_DRAWS, Arena, Examiner, worst
+from warpsmith.evaluators.kinship import kin_of
 from warpsmith.evaluators.messages import Birth, Case, Confinement, Rejected, Spec
 from warpsmith.evaluators.plan import LAUNCH, Recording
 from warpsmith.evaluators.processes import Nursery, Worker
@@ -30,12 +31,12 @@ LAUNCH_FACTS = (
 )
 
 
-def confined(settings: Settings, service: str, confinement: Confinement, inherit: Path | None = None) -> Birth:
+def confined(settings: Settings, service: str, confinement: Confinement, **more: Any) -> Birth:
     return Birth(
         service=service,
         confinement=confinement if settings.sandbox else None,
         memory_bytes=int(settings.memory_gib * 2**30),
-        inherit=inherit,
+        **more,
     )
 
 
@@ -50,7 +51,8 @@ class Build:
         self.resources: list[Resources] = []
         self._live: tuple[Worker, Arena] | None = None
         self.backend = targets.backend_named(target.backend)
-        self.worker = nursery.spawn(confined(settings, "host:Host", Confinement(reads=self.backend.folders())))
+        reach = Confinement(reads=self.backend.folders())
+        self.worker = nursery.spawn(confined(settings, "host:Host", reach, kin=kin_of(source)))
 
     def __enter__(self) -> Self:
         return self
@@ -68,7 +70,7 @@ class Build:
         """What another machine has `compiled` is enough for a screening."""
         if reason := targets.shortfall(self.source, self.target):
             raise Rejected(Verdict.COMPILE_ERROR, reason)
-        self.scratch = self.worker.call("scratch", Path)
+        self._cache = self.worker.call("cache", Path)
         self._prepare(self.worker, self.target)
         self.cached = not compiled
         self.adopt(compiled or self.worker.call("trace", Recording, spec=spec), spec)
@@ -158,8 +160,9 @@ class Build:
     def start_on_gpu(self, arena: Arena) -> Worker:
         """A second process for the candidate's Python. None of that runs until `on_gpu`."""
         if not (self._live and self._live[0].alive and self._live[1] is arena):
-            cache = self.scratch if self.worker.alive else None
-            self._live = self.nursery.spawn(confined(self.settings, "host:Host", Confinement(gpu=True), cache)), arena
+            cache = self._cache if self.worker.alive else None
+            birth = confined(self.settings, "host:Host", Confinement(gpu=True), cache=cache)
+            self._live = self.nursery.spawn(birth), arena
             arena.invite(self._live[0])
         return self._live[0]
 

@@ -43,7 +43,8 @@ class Birth(Record):
     service: str  # module:class, within `warpsmith.evaluators.worker`
     confinement: Confinement | None = None
     memory_bytes: int | None = None
-    inherit: Path | None = None  # the scratch folder of a live worker, to use as well
+    kin: str | None = None  # workers of one kin share a compile cache
+    cache: Path | None = None  # or else that of a live worker
     wrapper: list[str] = []  # a tool to run it under, in a new interpreter
     environment: dict[str, str] = {}
 

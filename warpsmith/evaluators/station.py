@@ -133,7 +133,7 @@ class Station:
         exact = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
         wrapper = [*SANITIZER.split(), "--kernel-name-exclude", "kns=_ZN2at"]  # PyTorch's own
         birth = Birth(service="bench:Sanitized", wrapper=wrapper, environment=exact)
-        return Bench(self.nursery.spawn(birth)).post("scratch")  # any call makes it import torch
+        return Bench(self.nursery.spawn(birth)).post("cache")  # any call makes it import torch
 
     def await_referee(self) -> None:
         """Must not hold the GPU, as the referee takes its own turns while it compiles the baselines."""

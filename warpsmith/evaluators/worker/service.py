@@ -45,8 +45,8 @@ class Service:
     def tidy(self) -> None:
         """Follows each call."""
 
-    def scratch(self) -> Path:
-        return Path.cwd()
+    def cache(self) -> Path:
+        return Path(os.environ["TRITON_CACHE_DIR"])
 
 
 class WithHandle(int):
@@ -70,11 +70,11 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "warpsmith")
 
 
-def start(birth: Birth, scratch: Path, failure: str) -> NoReturn:
+def start(birth: Birth, scratch: Path, cache: Path | None, failure: str) -> NoReturn:
     die_with_parent()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    # A cache that candidates shared would let one of them plant binaries for the others.
-    compiled = birth.inherit or (scratch if birth.memory_bytes else cache_folder() / "triton")
+    # A cache that all candidates shared would let one of them plant binaries for the others.
+    compiled = cache or (scratch if birth.memory_bytes else cache_folder() / "triton")
     os.environ.update(birth.environment, TMPDIR=str(scratch), TRITON_CACHE_DIR=str(compiled))
     tempfile.tempdir, sys.dont_write_bytecode = str(scratch), True
     if birth.confinement:
@@ -89,7 +89,7 @@ def start(birth: Birth, scratch: Path, failure: str) -> NoReturn:
         if birth.confinement:
             if not birth.confinement.gpu:
                 os.nice(10)  # compilers must not keep the GPU's few processes waiting for a core
-            writes = [scratch, *birth.confinement.writes, *filter(None, [birth.inherit])]
+            writes = [scratch, *birth.confinement.writes, *filter(None, [cache])]
             sandbox.confine(birth.confinement.reads, writes, gpu=birth.confinement.gpu)
     except HostError as error:
         failure = str(error)

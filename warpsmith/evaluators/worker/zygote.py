@@ -22,6 +22,7 @@ import psutil
 from warpsmith.evaluators.messages import Birth
 from warpsmith.evaluators.wire import Wire
 from warpsmith.evaluators.worker import service
+from warpsmith.evaluators.worker.caches import Caches
 
 PATROL_SECONDS = 0.2
 MOST_PROCESSES = 128
@@ -32,6 +33,7 @@ class Child:
     pid: int
     lifeline: socket.socket
     scratch: Path
+    cache: Path | None
     memory_bytes: int | None
     dying: bool = False
     greedy: bool = False
@@ -47,6 +49,7 @@ class Zygote:
     def __init__(self, control: Wire) -> None:
         self.control = control
         self.folder = Path(tempfile.mkdtemp(prefix="warpsmith-"))
+        self.caches = Caches(self.folder)
         self.children: list[Child] = []
         self.failure = ""
         self.busy = threading.Lock()
@@ -89,6 +92,7 @@ class Zygote:
     def spawn(self, birth: Birth) -> None:
         calls, output, lifeline = (self.control.handles.pop(0) for _ in range(3))
         scratch = Path(tempfile.mkdtemp(dir=self.folder))
+        cache = self.caches.folder(birth.kin) if birth.kin else birth.cache
         if not (pid := os.fork()):
             try:
                 os.setpgid(0, 0)
@@ -99,14 +103,14 @@ class Zygote:
                 self.control.close()
                 for handle in (calls, output, lifeline):
                     os.close(handle)
-                service.start(birth, scratch, self.failure)
+                service.start(birth, scratch, cache, self.failure)
             except BaseException:
                 traceback.print_exc()
             finally:
                 os._exit(1)
         os.close(calls)
         os.close(output)
-        self.children.append(Child(pid, socket.socket(fileno=lifeline), scratch, birth.memory_bytes))
+        self.children.append(Child(pid, socket.socket(fileno=lifeline), scratch, cache, birth.memory_bytes))
 
     def bury(self, child: Child) -> None:
         pid, status = os.waitpid(child.pid, os.WNOHANG)
@@ -115,6 +119,7 @@ class Zygote:
             with child.lifeline, contextlib.suppress(OSError):
                 child.lifeline.send(b"memory" if child.greedy else b"%d" % os.waitstatus_to_exitcode(status))
             shutil.rmtree(child.scratch, ignore_errors=True)
+            self.caches.sweep(other.cache for other in self.children)
 
     def patrol(self) -> None:
         """A resource limit binds one process. This holds a worker's whole group to the cap."""
