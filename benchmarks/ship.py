@@ -1,4 +1,4 @@
-"""Distils archives into the one that ships with the package: the bundled problems' champions, with their ancestors.
+"""Distils archives into the one that ships with the package: the bundled problems' winners, with their ancestors.
 
     python benchmarks/ship.py ARCHIVE... [-o FILE]
 
@@ -8,6 +8,7 @@ changed since are left out, so naming the shipped archive itself brings it up to
 
 import argparse
 import contextlib
+import json
 import lzma
 import shutil
 import tempfile
@@ -15,6 +16,7 @@ from pathlib import Path
 
 from warpsmith.archive import Archive, database, merging, ranking
 from warpsmith.errors import InputError
+from warpsmith.exporter import lineup
 
 PRUNING = """
     DELETE FROM exchanges;
@@ -53,12 +55,14 @@ def distil(archive, output):
     won = [*{(one.problem, one.target, one.device, labelled(one)): one for one in crowned}.values()]
     query("CREATE TEMP TABLE kept (contest, candidate)")
     for contest in won:
+        post = lineup.post_of(archive, contest, [one for one in archive.contests(contest.problem) if one.current])
+        winners = [entry.id for entry in (post.champion, *post.winners) if entry]
         query(
-            """INSERT INTO kept WITH RECURSIVE line (id) AS (VALUES (?) UNION
+            """INSERT INTO kept WITH RECURSIVE line (id) AS (SELECT value FROM json_each(?) UNION
                 SELECT older.id FROM line JOIN candidates AS younger USING (id)
                 JOIN candidates AS older ON older.id IN (younger.parent, younger.other_parent))
             SELECT ?, id FROM line""",
-            *(contest.champion, contest.id),
+            *(json.dumps(winners), contest.id),
         )
     for statement in PRUNING.split(";"):
         query(statement)

@@ -7,6 +7,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
+CASE_MARGIN = 1.01  # beyond the intervals, before one kernel takes a case from another
 Z95 = 1.96
 TUNERS = ("tuner", "random")  # the agents that change knob values alone
 # By kernel under `@triton.autotune`: the values of each of its configs, the winner first.
@@ -103,6 +104,10 @@ class Measurement(Record):
     @property
     def baseline(self) -> str:
         return min(self.baselines_us, key=self.baselines_us.__getitem__)
+
+    def beats(self, other: "Measurement") -> bool:
+        """Results of different moments must agree in their times, and in their ratios to the baseline."""
+        return self.speedup.low > CASE_MARGIN * other.speedup.high and CASE_MARGIN * self.time_us < other.time_us
 
 
 class Resources(Record):

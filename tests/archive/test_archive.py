@@ -122,6 +122,33 @@ def test_keeps_the_best_of_each_structure_and_case(tmp_path):
     assert firsts.count(SEED.id) > firsts.count(edited(1).id) > firsts.count(tuned(1).id) > 0
 
 
+def test_a_loser_that_seems_to_win_a_case_is_due_for_one_audit(tmp_path):
+    _, shelf = open_shelf(tmp_path)
+    shelf.record(SEED, timed(2.0, 2.0, 2.0, standing="confirmed"), crowned=True)
+    twin = timed(1.0, 3.0, 1.0).model_copy(update={"fingerprint": "shared"})
+    results = [timed(2.2, 1.0, 1.0), twin, twin, timed(1.0, 1.0, 2.01), timed(1.0, 1.0, 3.0, error=0.3)]
+    for size, result in enumerate(results, 1):
+        shelf.record(tuned(size), result)
+    assert shelf.specialist([2]) is None
+    first = shelf.specialist([0, 1, 2])
+    assert first.id in (tuned(2).id, tuned(3).id)
+    shelf.record(first.candidate, WRONG.model_copy(update={"fingerprint": "shared"}))
+    assert first.id not in shelf.elites()
+    assert shelf.specialist([1]) is None
+
+
+def test_a_specialist_must_beat_the_other_specialists(tmp_path):
+    _, shelf = open_shelf(tmp_path)
+    shelf.record(SEED, timed(2.0, 2.0, standing="confirmed"), crowned=True)
+    shelf.record(tuned(1), timed(2.5, 1.0))
+    shelf.record(tuned(2), timed(3.0, 1.0))
+    assert shelf.specialist([0, 1]).id == tuned(2).id
+    shelf.record(tuned(2), timed(2.2, 1.0, standing="confirmed"))
+    assert shelf.specialist([0, 1]).id == tuned(1).id
+    shelf.record(tuned(2), timed(2.6, 1.0, standing="confirmed"))
+    assert shelf.specialist([0, 1]) is None
+
+
 def test_history_splits_the_gain_between_edit_and_tuning(tmp_path):
     archive, shelf = open_shelf(tmp_path)
     for made, speedup in ((SEED, 1.0), (edited(1), 1.5), (last := tuned(1, edited(1)), 3.0)):

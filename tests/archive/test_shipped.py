@@ -49,7 +49,7 @@ def shipped(full, home, monkeypatch):
     return path
 
 
-def test_only_champions_and_their_ancestors_are_shipped(full, shipped, home):
+def test_only_winners_and_their_ancestors_are_shipped(full, shipped, home):
     content = shipped.read_bytes()
     assert not [text for text in ("/home/me", "private prompt", str(home), LOSER.id) if text.encode() in content]
     assert [row["id"] for row in warpsmith.leaderboard()] == [WINNER.id, SEED.id, MATE.id]
@@ -59,13 +59,21 @@ def test_only_champions_and_their_ancestors_are_shipped(full, shipped, home):
 
 def test_a_new_run_replaces_what_was_shipped_and_a_changed_problem_is_left_out(full, shipped, home):
     archive, shelf = open_shelf(full.parent)
-    shelf.record(LOSER, timed(1.5, 1.5, standing="confirmed"), crowned=True)
+    shelf.record(LOSER, timed(9.0, 1.5, standing="confirmed"), crowned=True)
     archive.database.close()
     distil(both := home / "both.db", shipped, full)
     assert [row["id"] for row in warpsmith.leaderboard(archive=both)] == [LOSER.id, SEED.id]
     (home / "silu/problem.py").write_text(PROBLEM + "FIXED = []\n")
     distil(none := home / "none.db", both)
     assert warpsmith.leaderboard(archive=none) == []
+
+
+def test_the_winner_of_a_single_case_is_shipped(full, home):
+    archive, shelf = open_shelf(full.parent)
+    shelf.record(LOSER, timed(0.5, 2.0, standing="confirmed"))
+    archive.database.close()
+    distil(path := home / "again.db", full)
+    assert LOSER.id in [row["id"] for row in warpsmith.leaderboard(archive=path)]
 
 
 def test_a_users_problem_is_not_shipped(home):

@@ -28,6 +28,16 @@ def test_only_a_confirmed_gain_takes_the_lead(enter):
     assert enter(KERNEL + "# the same\n")[0].twin == candidate(KERNEL).id
 
 
+def test_a_loser_that_wins_a_case_is_confirmed_but_not_crowned(evaluators, tmp_path):
+    _, shelf = open_shelf(tmp_path)
+    contest = Contest(evaluators(PROBLEM.replace("1 << 22}", '1 << 26}, {"size": 1 << 25}'), "gpu"), shelf)
+    lopsided = candidate(KERNEL.replace(LAUNCH, f"    for _ in range(1 if len(x) == 1 << 25 else 9):\n    {LAUNCH}"))
+    contest.enter(candidate(TWICE))
+    assert contest.enter(lopsided).standing == "screened"
+    assert [contest.audit_specialist() for _ in range(2)] == [True, False]
+    assert (shelf.result(lopsided.id).standing, shelf.champion().candidate.source) == ("confirmed", TWICE)
+
+
 @pytest.mark.parametrize(
     "trick",
     [

@@ -1,9 +1,11 @@
 """The real fleet, searches and archive, on scripted GPUs whose times are made up."""
 
 import threading
+import time
+from pathlib import Path
 
 import pytest
-from samples import GPU, KERNEL, NO_GPU, timed, write_problem
+from samples import GPU, KERNEL, NO_GPU, candidate, open_shelf, timed, write_problem
 
 import warpsmith
 from warpsmith import HostError, InputError, SeedRejected, targets
@@ -58,6 +60,9 @@ class Scripted(Post):
     def profile_champion(self):
         pass
 
+    def audit_specialist(self):
+        return bool(self.script("specialist", None))
+
     def close(self):
         self.closed = True
 
@@ -108,6 +113,28 @@ def test_the_gpus_of_a_venue_work_side_by_side_and_each_candidate_once(evolve):
     assert (run.verdicts, block(run.best.candidate), len(run.fronts)) == ({"correct": 4}, 2048, 1)
     assert [len(post.entered) for post in posts] == [2, 1, 1]
     assert all(post.closed for post in posts)
+
+
+def test_a_search_ends_only_once_no_specialist_awaits_its_audit(evolve):
+    waiting = [True] * 3
+    run = evolve(Scripted("a", script=lambda step, _: step == "specialist" and waiting and waiting.pop()))
+    assert (waiting, run.verdicts) == ([], {"correct": 4})
+
+
+def test_a_counted_budget_is_spent_once_the_backlog_has_its_results(evolve):
+    evolve(Scripted("a"), candidates=0)
+    archive, shelf = open_shelf(Path.cwd())
+    shelf.add(waiting := candidate(KERNEL + "pass\n", candidate(), "tell"))
+    archive.database.close()
+    steps = []
+
+    def script(step, candidate):
+        if candidate:
+            time.sleep(0.3 * (candidate == waiting))
+            steps.append((step, candidate.agent))
+
+    evolve(*(Scripted(name, script=script) for name in "ab"), candidates=1)
+    assert steps[:3] == [("enter", "tell"), ("recorded", "tell"), ("enter", "tuner")]
 
 
 def test_venues_are_ranked_apart_and_a_candidate_counts_once(evolve, capsys):

@@ -4,9 +4,10 @@ import json
 import random
 import time
 from collections import Counter
+from collections.abc import Sequence
 
 from warpsmith.archive.database import Database
-from warpsmith.records import Candidate, Entry, Exchange, Measurement, Ratio, Result, Verdict, digest
+from warpsmith.records import Z95, Candidate, Entry, Exchange, Measurement, Ratio, Result, Verdict, digest
 from warpsmith.targets import Target
 
 CANDIDATE = ("problem", "source", "agent", "parent", "other_parent", "note", "family")
@@ -72,6 +73,8 @@ class Shelf:
                 database.query("UPDATE contests SET champion = ? WHERE id = ?", candidate.id, self.contest)
             if not result.verdict.rejected:
                 self._promote(candidate, result, crowned)
+            elif earlier:
+                database.query("DELETE FROM elites WHERE candidate = ? AND contest = ?", *key.values())
 
     def crown(self, challenger: Entry, deposed: Entry | None) -> bool:
         """Records both, unless another champion than `deposed` has been crowned meanwhile."""
@@ -131,6 +134,26 @@ class Shelf:
         sql = """SELECT candidate FROM results INDEXED BY results_by_fingerprint
             WHERE contest = ? AND fingerprint = ? AND verdict = 'correct' ORDER BY finished LIMIT 1"""
         return next(iter(self._entries(sql, self.contest, fingerprint)), None)
+
+    def specialist(self, positions: Sequence[int]) -> Entry | None:
+        """Of those that were only screened, the one that seems to beat all audited ones by most on one of the cases.
+
+        Twins share their fate, so one of them is audited at most.
+        """
+        sql = f"""SELECT candidate FROM results r CROSS JOIN measurements m USING (candidate, contest)
+            WHERE contest = ? AND position = ? AND verdict = 'correct' AND standing = ? AND (
+                standing = 'confirmed' OR NOT EXISTS (
+                    SELECT 1 FROM results INDEXED BY results_by_fingerprint
+                    WHERE (contest, fingerprint) = (r.contest, r.fingerprint) AND standing != 'screened'))
+            ORDER BY m.speedup * (1 - {Z95} * m.speedup_error) DESC LIMIT 1"""
+        best, most = None, 1.0
+        for at in positions:
+            match [entry for kind in ("screened", "confirmed") for entry in self._entries(sql, self.contest, at, kind)]:
+                case [claimant, holder]:
+                    claimed, held = claimant.result.measurements[at], holder.result.measurements[at]
+                    if claimed.beats(held) and (gain := claimed.speedup.low / held.speedup.value) > most:
+                        best, most = claimant, gain
+        return best
 
     def known(self, id: str) -> Entry:
         """With its result here, or else with one for the same problem and target from another machine."""

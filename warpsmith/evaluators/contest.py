@@ -1,7 +1,9 @@
 """The way to the top: a quick screening against the champion, then an audit and a fresh measurement."""
 
+import functools
 import math
 import threading
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from warpsmith.errors import HostError
@@ -42,6 +44,7 @@ class Ledger(Protocol):
     def crown(self, challenger: Entry, deposed: Entry | None) -> bool: ...
     def champion(self) -> Entry | None: ...
     def twin(self, fingerprint: str) -> Entry | None: ...
+    def specialist(self, positions: Sequence[int]) -> Entry | None: ...
 
 
 def relative(anchor: Measurement, gain: Ratio, rounds: int) -> Measurement:
@@ -109,6 +112,22 @@ class Contest:
             with self.evaluator.station():  # under which results are written, so none is written over
                 if (entry := self.ledger.champion()) and entry.id == champion.entry.id:
                     self.ledger.record(entry.candidate, entry.result.model_copy(update={"stalls": stalls}))
+
+    def audit_specialist(self) -> bool:
+        """Audits a loser that seems to win a case, so that exports may use it there. False if there is none."""
+        arguments = [case.arguments for case in self.evaluator.spec.timed]
+        told_apart = [at for at, mine in enumerate(arguments) if arguments.count(mine) == 1]
+        if not (self.evaluator.gpu and len(arguments) > 1 and (entry := self.ledger.specialist(told_apart))):
+            return False
+
+        def work(dossier: Dossier) -> None:
+            self.evaluator.prepare_audit(dossier, refereed=True)
+            with self.evaluator.station(refereed=True) as station:
+                self._challenge(entry.candidate, *self._convene(dossier, station))
+
+        self._rebuilt()  # before the GPU is held
+        self.evaluator.attempt(entry.candidate.source, work, functools.partial(self.ledger.record, entry.candidate))
+        return True
 
     def _repeated(self, dossier: Dossier) -> Result | None:
         if not (dossier.build.fingerprint and (twin := self.ledger.twin(dossier.build.fingerprint))):

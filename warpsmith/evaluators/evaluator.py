@@ -223,30 +223,32 @@ class Evaluator:
             accuracy = dossier.build.simulate(self._examiner_for_cpu(), thorough=True)
         dossier.note("the small cases in the CPU simulator", accuracy)
 
-    def look_for_races(self, dossier: Dossier) -> None:
-        """Simulates TLX code. Its values are left to the GPU."""
-        if dossier.simulated or language(dossier.build.source) != "tlx":
+    def look_for_races(self, dossier: Dossier, *, urgent: bool = False) -> None:
+        """Simulates TLX code, and launches that overlap. Their values are left to the GPU."""
+        if dossier.simulated or not (language(dossier.build.source) == "tlx" or dossier.build.recording.overlaps):
             return
         dossier.simulated = True
         try:
-            with self._cpu_slots:
+            with contextlib.nullcontext() if urgent else self._cpu_slots:
                 dossier.build.simulate(self._examiner_for_cpu(), thorough=False)
             dossier.note("the simulator's search for races")
         except Rejected as error:
             if error.verdict.rejected and error.origin == "simulator":
                 raise
         except InputError as error:
-            self.warn(f"TLX kernels go unsimulated, as the problem does not run on a CPU: {error}")
+            self.warn(f"kernels go unsimulated, as the problem does not run on a CPU: {error}")
 
     def prepare_audit(self, dossier: Dossier, *, refereed: bool) -> None:
-        """What an audit needs that can be done before it holds the GPU."""
+        """What an audit needs that can be done before it holds the GPU.
+
+        It waits for no free core, as every other contender waits for it.
+        """
         assert self._station
         if dossier.walls is None:
             dossier.build.start_on_gpu(self._station.arena)
         if not dossier.build.cached:
-            with self._cpu_slots:
-                dossier.build.fill_cache(self.spec)
-        self.look_for_races(dossier)
+            dossier.build.fill_cache(self.spec)
+        self.look_for_races(dossier, urgent=True)
         self._station.await_sanitizer()
         if refereed:
             self._station.await_referee()

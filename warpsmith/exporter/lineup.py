@@ -11,7 +11,7 @@ from warpsmith.errors import InputError
 from warpsmith.problems.survey import Survey
 from warpsmith.records import Entry, Measurement, Ratio, Result, Verdict
 
-MARGIN = 1.02  # beyond the intervals, before a case leaves the champion
+MARGIN = 1.02  # beyond the interval, before a case goes to eager PyTorch
 
 
 @dataclass(frozen=True)
@@ -71,14 +71,7 @@ def _eager_is_faster(case: Measurement) -> bool:
 
 
 def _winner(at: int, champion: Entry, rivals: list[Entry]) -> Entry | None:
-    """Results of different moments must agree in their times, and in their ratios to the baseline."""
-    held = champion.result.measurements[at]
-    faster = [
-        rival
-        for rival in rivals
-        if (case := rival.result.measurements[at]).speedup.low > MARGIN * held.speedup.high
-        and MARGIN * case.time_us < held.time_us
-    ]
+    faster = [rival for rival in rivals if rival.result.measurements[at].beats(champion.result.measurements[at])]
     best = max(faster, key=lambda rival: rival.result.measurements[at].speedup.low, default=champion)
     return None if _eager_is_faster(best.result.measurements[at]) else best
 
@@ -96,13 +89,19 @@ def _audited(archive: Archive, contest: ContestRow, peers: list[ContestRow]) -> 
     ]
 
 
+def post_of(archive: Archive, contest: ContestRow, peers: list[ContestRow]) -> Post:
+    """Of a contest that has a champion. What one of its `peers` has rejected wins no case."""
+    champion = archive.shelf(contest).champion()
+    assert champion
+    rivals, cases = _audited(archive, contest, peers), range(len(champion.result.measurements))
+    return _post(archive, contest, champion, [_winner(at, champion, rivals) for at in cases])
+
+
 def _of_problem(archive: Archive, problem: str, target: str | None) -> Lineup:
-    contests, posts = archive.contests(problem, target), []
+    contests = archive.contests(problem, target)
     current = [contest for contest in contests if contest.current]
-    for contest in _latest_by_device([contest for contest in current if contest.champion]):
-        if champion := archive.shelf(contest).champion():
-            rivals, cases = _audited(archive, contest, current), range(len(champion.result.measurements))
-            posts.append(_post(archive, contest, champion, [_winner(at, champion, rivals) for at in cases]))
+    crowned = _latest_by_device([contest for contest in current if contest.champion])
+    posts = [post_of(archive, contest, current) for contest in crowned]
     if not posts:
         changed = " since the problem changed" if any(contest.champion for contest in contests) else ""
         raise InputError(

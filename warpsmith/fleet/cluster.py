@@ -122,6 +122,9 @@ class RemotePost(Post):
     def profile_champion(self) -> None:
         self._serve("profile_champion")
 
+    def audit_specialist(self) -> bool:
+        return bool(self._serve("audit_specialist"))
+
     def close(self) -> None:
         self._close(Closed())
 

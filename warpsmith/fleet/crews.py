@@ -120,3 +120,8 @@ class Crew:
     def profile_champion(self) -> None:
         with self._roster.least_busy(self.posts) as post:
             post.profile_champion()
+
+    def audit_specialist(self) -> bool:
+        with contextlib.suppress(Lost), self._roster.least_busy(self.posts) as post:
+            return post.audit_specialist()
+        return False

@@ -53,6 +53,9 @@ class Post(abc.ABC):
     def profile_champion(self) -> None: ...
 
     @abc.abstractmethod
+    def audit_specialist(self) -> bool: ...
+
+    @abc.abstractmethod
     def close(self) -> None: ...
 
 
@@ -103,6 +106,9 @@ class LocalPost(Post):
         except HostError as error:
             self._can_profile = False
             self.evaluator.warn(f"Nsight Compute does not work here, so leaders have no stall reasons: {error}")
+
+    def audit_specialist(self) -> bool:
+        return self._contest.audit_specialist()
 
     def close(self) -> None:
         self.evaluator.__exit__()

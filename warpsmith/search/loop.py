@@ -25,12 +25,17 @@ from warpsmith.records import TUNERS, Candidate, Entry, Result
 from warpsmith.search.bandit import Bandit
 
 TICK_SECONDS = 0.25
-BACKLOG, CHORE = "backlog", "chore"
+BACKLOG = "backlog"
 
 
 class Chore(NamedTuple):
-    work: Callable[[], None]
-    every_seconds: float
+    name: str
+    work: Callable[[], bool | None]  # tells whether there was anything to do
+    every_seconds: float  # while candidates are under way
+    to_the_end: bool = False  # once none is, it is repeated until nothing is left to do
+
+    def attempt(self, _: object) -> bool:
+        return bool(self.work())
 
 
 @dataclass
@@ -111,11 +116,11 @@ class Search:
         budget: Budget,
         lanes: int,
         on_news: Callable[[Entry | None], None],
-        chore: Chore | None = None,
+        chores: Sequence[Chore] = (),
     ) -> None:
         self.shelf, self.contest, self.budget, self.lanes, self.on_news = shelf, contest, budget, lanes, on_news
         self.agents = {agent.name: agent for agent in agents}
-        self.chore, self._chore_began = chore, time.monotonic()
+        self._chores_began = dict.fromkeys(chores, time.monotonic())
         self.bandit = Bandit(random.Random())
         self.backlog = deque(shelf.backlog())
         self.running = Counter[str]()
@@ -158,11 +163,14 @@ class Search:
             return False
         return True
 
-    def do_chore(self) -> None:
-        due = (chore := self.chore) and time.monotonic() > self._chore_began + chore.every_seconds
-        if chore and due and self.running.total() and not self.running[CHORE]:
-            self._chore_began = time.monotonic()
-            self._start(CHORE, 0, lambda _: bool(chore.work()))
+    def do_chores(self) -> None:
+        now = time.monotonic()
+        busy = self.running.total() > sum(self.running[chore.name] for chore in self._chores_began)
+        for chore, began in self._chores_began.items():
+            left_over = chore.to_the_end and self._idle_since.get(chore.name) != self._epoch
+            if not self.running[chore.name] and (now > began + chore.every_seconds if busy else left_over):
+                self._chores_began[chore] = now
+                self._start(chore.name, 0, chore.attempt)
 
     def _foreign_winner(self) -> Candidate | None:
         winners = (other.champion.candidate for other in self.loop.searches if other is not self and other.champion)
@@ -176,7 +184,8 @@ class Search:
             if sum(search.running[name] for search in self.loop.searches) < agent.most_at_once
             and self._idle_since.get(name) != self._epoch
         ]
-        if not able or self.budget.free < 1:
+        # A counted budget would be gone before the agents knew what the backlog is worth.
+        if not able or self.budget.free < 1 or (self.running[BACKLOG] and math.isfinite(self.budget.candidates)):
             return None
         # Every agent keeps one lane, so that none is judged on old evidence alone.
         return self.agents[next((name for name in able if not self.running[name]), None) or self.bandit.choose(able)]
@@ -260,10 +269,10 @@ class Loop:
         while served := next(filter(Search.fill_lane, self._queue), None):
             self._queue.remove(served)
             self._queue.append(served)
-        for search in self.searches:
-            search.do_chore()
         if time.monotonic() >= self.budget.deadline:
             return {"ended": "the time is up"}
+        for search in self.searches:
+            search.do_chores()
         if expecting or any(search.running.total() for search in self.searches):
             return {"ended": ""}
         return {"ended": "all candidates are tried" if self.budget.free < 1 else "the agents have nothing left to try"}

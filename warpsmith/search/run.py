@@ -29,6 +29,7 @@ DEFAULT_MINUTES, DEFAULT_UNTIMED_CANDIDATES = 2.0, 12
 OPENING_PER_CORE = 3
 # The profiler holds the GPU, and only prompts and `show` use what it finds.
 PROFILING_SECONDS, PROFILING_SECONDS_WITHOUT_MODELS = 20.0, 100.0
+SPECIALIST_SECONDS = 20.0  # between their audits, which take a few seconds each
 AGENTS: dict[str, Callable[[], Agent]] = {"tuner": Tuner, "rewriter": Rewriter, "random": RandomSearch}
 
 
@@ -129,14 +130,20 @@ class Run:
             if crew not in self._searches:
                 agents = [*self.authors, *self._agents[crew].values()]
                 report = functools.partial(self._report, crew)
-                every = PROFILING_SECONDS if self.authors else PROFILING_SECONDS_WITHOUT_MODELS
-                chore = Chore(crew.profile_champion, every) if crew.venue.device else None
-                self._searches[crew] = Search(crew.shelf, crew, agents, self.budget, 0, report, chore)
+                self._searches[crew] = Search(crew.shelf, crew, agents, self.budget, 0, report, self._chores(crew))
                 self.loop.add(self._searches[crew])
                 report(None)
             lanes = crew.lanes
             self._searches[crew].lanes = lanes and lanes + sum(author.most_at_once for author in self.authors)
         return expecting
+
+    def _chores(self, crew: Crew) -> list[Chore]:
+        profiling = PROFILING_SECONDS if self.authors else PROFILING_SECONDS_WITHOUT_MODELS
+        chores = [
+            Chore("profiler", crew.profile_champion, profiling),
+            Chore("specialists", crew.audit_specialist, SPECIALIST_SECONDS, to_the_end=True),
+        ]
+        return chores if crew.venue.device else []
 
     def _report(self, crew: Crew, entry: Entry | None) -> None:
         if entry:
