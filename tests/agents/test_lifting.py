@@ -27,7 +27,7 @@ def prune(configs, arguments, **_):
 
 CONFIGS = [
     triton.Config({"BLOCK": block, "HALF": block // 2}, num_warps=warps, pre_hook=hook)
-    for block in (256, 32, 128)
+    for block in (256, 32, 1 << 21, 128)  # the third is always pruned
     for warps in (2, 4)
 ]
 
@@ -87,7 +87,7 @@ def test_the_winner_of_the_slowest_call_comes_first():
         all_kwargs = dict.copy
 
     class Tuner:
-        base_fn, configs = print, [Config(B=n, thing=object()) for n in (1, 2, 3)]
+        base_fn, perf_model, configs = print, None, [Config(B=n, thing=object()) for n in (1, 2, 3)]
 
     tunings, tuner = Tunings(), Tuner()
     for times in ([1, 2, 3], [90, 70, 80], [6, 5, 4]):

@@ -1,3 +1,6 @@
+from concurrent.futures import wait
+from unittest import mock
+
 import pytest
 from samples import KERNEL, PROBLEM, candidate, open_shelf
 
@@ -26,6 +29,19 @@ def test_only_a_confirmed_gain_takes_the_lead(enter):
     loser, leader = enter(KERNEL.replace(LAUNCH, LAUNCH * 3))
     assert (leader, loser.standing) == (KERNEL, "screened")
     assert enter(KERNEL + "# the same\n")[0].twin == candidate(KERNEL).id
+
+
+def test_early_variants_have_raced_the_seed_and_need_only_confirming(evaluators, tmp_path):
+    _, shelf = open_shelf(tmp_path)
+    contest = Contest(evaluators(PROBLEM.replace("1 << 22", "1 << 26"), "gpu"), shelf)
+    variants = [KERNEL.replace(LAUNCH, LAUNCH * 3), KERNEL.replace("x * tl", "2 * tl"), KERNEL]
+    contest.anticipate(TWICE, lambda: variants)
+    contest.enter(candidate(TWICE))
+    wait(contest._opening._variants.values())
+    with mock.patch("warpsmith.evaluators.racing.screen", side_effect=AssertionError):
+        slower, wrong, faster = (contest.enter(candidate(source), familiar=True) for source in variants)
+    assert (slower.standing, wrong.verdict, shelf.champion().candidate.source) == ("screened", "wrong", KERNEL)
+    assert "repeated full-size runs" in faster.reason
 
 
 def test_a_loser_that_wins_a_case_is_confirmed_but_not_crowned(evaluators, tmp_path):

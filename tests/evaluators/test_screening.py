@@ -2,11 +2,10 @@ from types import SimpleNamespace
 from unittest import mock
 
 import pytest
-from samples import KERNEL, candidate, timed
 
-from warpsmith.evaluators.contest import Champion, Contest
+from warpsmith.evaluators import racing
 from warpsmith.evaluators.messages import Timing
-from warpsmith.records import Entry, Ratio
+from warpsmith.records import Ratio
 
 
 @pytest.mark.parametrize(
@@ -21,9 +20,7 @@ from warpsmith.records import Entry, Ratio
 )
 def test_a_disturbed_first_look_decides_nothing(looks, contends):
     timings = [[Timing(time_us=1, gains=[Ratio(value=v, error=error)], rounds=6, blocks=1)] for v, error in looks]
-    contest = Contest(SimpleNamespace(spec=SimpleNamespace(timed=[SimpleNamespace(weight=1)])), None)
-    hearing = SimpleNamespace(dossier=SimpleNamespace(result=lambda _, cases: timed(cases[0].speedup.value)))
-    champion = Champion(Entry(candidate=candidate(KERNEL), result=timed(1.0)), None)
+    hearing = SimpleNamespace(station=SimpleNamespace(spec=SimpleNamespace(timed=[SimpleNamespace(weight=1)])))
     with mock.patch("warpsmith.evaluators.racing.screen", side_effect=timings) as screen:
-        assert (contest._screen(hearing, champion).loss is None) == contends
+        assert racing.look(hearing, None, racing.LEAST_GAIN).contends == contends
     assert screen.call_count == len(looks)

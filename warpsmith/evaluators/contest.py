@@ -1,9 +1,8 @@
 """The way to the top: a quick screening against the champion, then an audit and a fresh measurement."""
 
 import functools
-import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from warpsmith.errors import HostError
@@ -12,18 +11,13 @@ from warpsmith.evaluators.build import Build
 from warpsmith.evaluators.dossier import Dossier
 from warpsmith.evaluators.evaluator import Evaluator
 from warpsmith.evaluators.hearing import Hearing
-from warpsmith.evaluators.messages import SCREENING, SECOND_LOOK, Rejected
+from warpsmith.evaluators.messages import Rejected
+from warpsmith.evaluators.opening import Opening
 from warpsmith.evaluators.plan import Recording
 from warpsmith.evaluators.shortlist import Shortlist
 from warpsmith.evaluators.station import Station
 from warpsmith.evaluators.turns import ALONE, BESIDE_OTHERS
 from warpsmith.records import Candidate, Entry, Measurement, Ratio, Result
-
-LEAST_GAIN = 1.001
-CLEAR_GAIN = 1.05  # needs no second look
-DISTURBED = 0.02  # a first look with a larger error, as when another process was starting, decides nothing
-# To go on, a candidate must be ahead by so many standard errors at each look.
-LOOKS = ((SCREENING, 0.5), (SECOND_LOOK, 1.5))
 
 
 class Champion(NamedTuple):
@@ -66,7 +60,7 @@ def overtaken(champion: Entry, measurements: list[Measurement], gains: list[Rati
 
 def least_gain(challenger: Dossier, champion: Entry) -> float:
     """A champion that autotunes at every load makes way for a kernel with its choice pinned that ties with it."""
-    return 0.99 if champion.result.autotuned and not challenger.build.recording.autotuned else LEAST_GAIN
+    return 0.99 if champion.result.autotuned and not challenger.build.recording.autotuned else racing.LEAST_GAIN
 
 
 class Contest:
@@ -76,6 +70,12 @@ class Contest:
         self._rebuilding = threading.Lock()
         self._shortlist = Shortlist()
         self._weights = [case.weight for case in evaluator.spec.timed]
+        self._opening = Opening(evaluator)
+        self._variants: dict[str, Callable[[], Sequence[str]]] = {}
+
+    def anticipate(self, seed: str, variants: Callable[[], Sequence[str]]) -> None:
+        """They start once the seed has compiled, unless it autotunes: then they depend on what it will choose."""
+        self._variants[seed] = variants
 
     def enter(self, candidate: Candidate, *, familiar: bool = False, compiled: Recording | None = None) -> Result:
         """Evaluates and records a candidate. A familiar one differs from a correct one in its knobs alone."""
@@ -85,6 +85,15 @@ class Contest:
             return result
 
         def work(dossier: Dossier) -> Result:
+            if not (variants := self._variants.pop(candidate.source, None)) or dossier.build.recording.autotuned:
+                return compete(dossier, opens=False)
+            try:
+                self._opening.begin(variants())
+                return compete(dossier, opens=True)
+            finally:
+                self._opening.face(None)
+
+        def compete(dossier: Dossier, *, opens: bool) -> Result:
             if outcome := self._repeated(dossier):
                 return settle(outcome)
             if attached := self.evaluator.attached:
@@ -96,13 +105,20 @@ class Contest:
                 self.evaluator.look_for_races(dossier)
             if not self._reigning:
                 self._rebuilt()  # before the GPU is held, as it may have to be compiled
-            # Until its plans are complete, its own Python must run, and perhaps autotune.
-            small_only = bool(self._reigning) and dossier.build.recording.complete
-            with self.evaluator.station(BESIDE_OTHERS if small_only else ALONE) as station:
-                self._hearing(dossier, station, self._rebuilt()).check(raced_next=bool(self._reigning))
+            if not dossier.looks:
+                self._check(dossier)
+            if opens:
+                self._opening.face(None if self._reigning else dossier.build)
             return self._contend(candidate, dossier)
 
-        return self.evaluator.attempt(candidate.source, work, settle, hurried=familiar, compiled=compiled)
+        early = self._opening.take(candidate.source)
+        return self.evaluator.attempt(candidate.source, work, settle, hurried=familiar, compiled=compiled, early=early)
+
+    def _check(self, dossier: Dossier) -> None:
+        # Until its plans are complete, its own Python must run, and perhaps autotune.
+        small_only = bool(self._reigning) and dossier.build.recording.complete
+        with self.evaluator.station(BESIDE_OTHERS if small_only else ALONE) as station:
+            self._hearing(dossier, station, self._rebuilt()).check(raced_next=bool(self._reigning))
 
     def profile_champion(self) -> None:
         with self.evaluator.station() as station:
@@ -181,6 +197,10 @@ class Contest:
             with self._shortlist.lead(screening.promise) as leads:
                 if not self._reigns(screening.rival):
                     continue
+                if not screening.rival:  # the baselines are still compiling
+                    self.evaluator.prepare_audit(dossier, refereed=False)
+                    with self.evaluator.station() as station:
+                        Hearing(station, dossier).audit()
                 self.evaluator.prepare_audit(dossier, refereed=True)
                 with self.evaluator.station(refereed=True) as station:
                     hearing, champion = self._convene(dossier, station)
@@ -194,19 +214,13 @@ class Contest:
     def _screen(self, hearing: Hearing, champion: Champion | None) -> Screening:
         if not champion:
             return Screening(None, 0.0, None)
-        for effort, sigmas in LOOKS:
-            timings = racing.screen(hearing, champion.build, effort)
-            pairs = zip(champion.entry.result.measurements, timings, strict=True)
-            result = hearing.dossier.result("screened", [relative(old, new.gains[0], new.rounds) for old, new in pairs])
-            gain = Ratio.mean([timing.gains[0] for timing in timings], self._weights)
-            if effort is SCREENING and gain.error > DISTURBED and gain.high > 1:
-                continue
-            if gain.value * math.exp(-sigmas * gain.error) <= least_gain(hearing.dossier, champion.entry):
-                return Screening(champion.entry.id, 0.0, result)
-            if gain.value > CLEAR_GAIN:
-                break
+        dossier = hearing.dossier
+        if not ((looks := dossier.looks) and looks.rival is champion.build):
+            looks = racing.look(hearing, champion.build, least_gain(dossier, champion.entry))
+        pairs = zip(champion.entry.result.measurements, looks.timings, strict=True)
+        result = dossier.result("screened", [relative(old, new.gains[0], new.rounds) for old, new in pairs])
         assert result.speedup
-        return Screening(champion.entry.id, result.speedup.value, None)
+        return Screening(champion.entry.id, result.speedup.value, None if looks.contends else result)
 
     def _challenge(self, candidate: Candidate, hearing: Hearing, champion: Champion | None) -> Result | None:
         """Records its result, unless the champion has changed meanwhile."""

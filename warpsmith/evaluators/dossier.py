@@ -1,11 +1,21 @@
 """What is known of a candidate on its way to a result."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from warpsmith.evaluators.build import Build
 from warpsmith.evaluators.examiner import worst
-from warpsmith.evaluators.messages import Rejected
-from warpsmith.records import Accuracy, Measurement, Result, Standing, Verdict
+from warpsmith.evaluators.messages import Rejected, Timing
+from warpsmith.records import Accuracy, Measurement, Ratio, Result, Standing, Verdict
+
+
+class Looks(NamedTuple):
+    """The outcome of brief races against a rival."""
+
+    rival: Build
+    timings: list[Timing]  # by case
+    gain: Ratio
+    contends: bool
 
 
 @dataclass
@@ -15,6 +25,8 @@ class Dossier:
     accuracy: Accuracy | None = None
     simulated: bool = False
     walls: dict[int, float] | None = None  # once its own Python has run on the GPU
+    looks: Looks | None = None  # taken ahead of its turn
+    audited: bool = False
 
     def note(self, check: str, accuracy: Accuracy | None = None) -> None:
         self.passed += [] if check in self.passed else [check]

@@ -5,8 +5,7 @@ import functools
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Self
 
@@ -31,9 +30,8 @@ ATTEMPTS = 3
 SPARES = 2
 LEAST_COMPILE_SECONDS = 15.0
 LEAST_FREE_SHARE = 0.25
-STARTING_CORES = 4  # the seed, the baselines, the sanitizer and the parent take one each
 
-type Built = tuple[Build, Exception | None]  # with why it did not compile
+type Built = tuple[Dossier, Exception | None]  # with what has stopped it
 
 cpu_slots = functools.cache(threading.Semaphore)  # the evaluators of one process share its cores
 
@@ -57,9 +55,6 @@ class Evaluator:
         self.cores = settings.workers or len(os.sched_getaffinity(0))
         self._cpu_slots = cpu_slots(self.cores)
         self._first_compile_seconds = 0.0
-        self._idle_cores = ThreadPoolExecutor(max(1, self.cores - STARTING_CORES))
-        self._variants: dict[str, Callable[[], Sequence[str]]] = {}
-        self._anticipated: dict[str, Future[Built]] = {}
         self._starting, self._at_station = threading.Lock(), threading.Lock()
         self._cpu_examiner: Examiner | None = None
         self._station: Station | None = None
@@ -69,7 +64,6 @@ class Evaluator:
 
     def __exit__(self, *_: object) -> None:
         self.nursery.close()
-        self._idle_cores.shutdown(wait=False, cancel_futures=True)
         if self._station:
             self._station.close()
 
@@ -141,7 +135,7 @@ class Evaluator:
                 self._cpu_examiner = examiner
             return self._cpu_examiner
 
-    def _build(self, source: str, hurried: bool, compiled: Recording | None = None) -> Built:
+    def build(self, source: str, *, hurried: bool, compiled: Recording | None = None) -> Built:
         build = Build(self.nursery, self.settings, self.target, source)
         try:
             with self._cpu_slots:
@@ -152,17 +146,8 @@ class Evaluator:
             if not compiled:
                 self._first_compile_seconds = self._first_compile_seconds or time.monotonic() - began
         except Exception as failure:
-            return build, failure
-        return build, None
-
-    def anticipate(self, seed: str, variants: Callable[[], Sequence[str]]) -> None:
-        """Once the seed has compiled, its variants do so on the idle cores, while it waits for its baselines."""
-        self._variants[seed] = variants
-
-    def _compile_variants(self, build: Build) -> None:
-        """Those of a seed that autotunes depend on what it will choose."""
-        if (variants := self._variants.pop(build.source, None)) and not build.recording.autotuned:
-            self._anticipated |= {source: self._idle_cores.submit(self._build, source, True) for source in variants()}
+            return Dossier(build), failure
+        return Dossier(build, [f"compiling for {self.target.name}"]), None
 
     def attempt[T](
         self,
@@ -172,6 +157,7 @@ class Evaluator:
         *,
         hurried: bool = False,
         compiled: Recording | None = None,
+        early: Built | None = None,
     ) -> T:
         """Compiles a candidate and hands it to `work`. A fault of the host is no verdict: it is retried.
 
@@ -179,15 +165,12 @@ class Evaluator:
         """
         doubted = False
         for left in reversed(range(ATTEMPTS)):
-            early = self._anticipated.pop(source, None)
-            build, failure = early.result() if early and not early.cancel() else self._build(source, hurried, compiled)
-            with build:
-                dossier = Dossier(build)
+            dossier, failure = early or self.build(source, hurried=hurried, compiled=compiled)
+            early = None
+            with dossier.build:
                 try:
                     if failure:
                         raise failure
-                    self._compile_variants(build)
-                    dossier.note(f"compiling for {self.target.name}")
                     return work(dossier)
                 except Rejected as error:
                     if crowding := self._crowding(error):

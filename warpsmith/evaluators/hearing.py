@@ -59,10 +59,12 @@ class Hearing:
 
     def audit(self) -> None:
         """All that a candidate must pass before it may lead."""
-        self.rehearse()
-        self.check(ALL_DRAWS)
-        self.stress()
-        self.sanitize()
+        if not self.dossier.audited:
+            self.rehearse()
+            self.check(ALL_DRAWS)
+            self.stress()
+            self.sanitize()
+            self.dossier.audited = True
 
     def rehearse(self) -> None:
         """Runs the candidate's own Python on the GPU, takes its wall times, and takes its plans from that."""

@@ -3,12 +3,18 @@
 import math
 
 from warpsmith.evaluators.build import Build
+from warpsmith.evaluators.dossier import Looks
 from warpsmith.evaluators.hearing import Hearing, draws_for
-from warpsmith.evaluators.messages import CONFIRMING, Case, Effort, Rejected, Timing
+from warpsmith.evaluators.messages import CONFIRMING, SCREENING, SECOND_LOOK, Case, Effort, Rejected, Timing
 from warpsmith.evaluators.station import Bench
 from warpsmith.records import Measurement, Ratio, Result, Verdict
 
 BASELINE_SECONDS = 30.0  # on top of a candidate's deadline, as a baseline may be far slower
+LEAST_GAIN = 1.001
+CLEAR_GAIN = 1.05  # needs no second look
+DISTURBED = 0.02  # a first look with a larger error, as when another process was starting, decides nothing
+# To go on, a candidate must be ahead by so many standard errors at each look.
+LOOKS = ((SCREENING, 0.5), (SECOND_LOOK, 1.5))
 
 
 def _race(
@@ -35,6 +41,17 @@ def _race(
 def screen(hearing: Hearing, champion: Build, effort: Effort) -> list[Timing]:
     station = hearing.station
     return [_race(hearing, station.bench(), case, champion, effort, 2, hearing.seconds) for case in station.spec.timed]
+
+
+def look(hearing: Hearing, rival: Build, least_gain: float) -> Looks:
+    for effort, sigmas in LOOKS:
+        timings = screen(hearing, rival, effort)
+        gain = Ratio.mean([timing.gains[0] for timing in timings], [case.weight for case in hearing.station.spec.timed])
+        ahead = gain.value * math.exp(-sigmas * gain.error) > least_gain
+        disturbed = gain.error > DISTURBED and gain.high > 1
+        if not disturbed and (not ahead or gain.value > CLEAR_GAIN):
+            break
+    return Looks(rival, timings, gain, ahead)
 
 
 def confirm(hearing: Hearing, champion: Build | None) -> tuple[Result, list[Ratio]]:

@@ -81,11 +81,11 @@ class LocalPost(Post):
         return Facts(venue=evaluator.venue, target=evaluator.target, spec=evaluator.spec, cores=evaluator.cores)
 
     def open(self, ledger: Ledger) -> list[str]:
-        self._contest = Contest(self.evaluator, ledger)
+        self.contest = Contest(self.evaluator, ledger)
         return self.evaluator.prepare_for_search()
 
     def enter(self, candidate: Candidate, familiar: bool, compiled: Recording | None) -> Result:
-        return self._contest.enter(candidate, familiar=familiar, compiled=compiled)
+        return self.contest.enter(candidate, familiar=familiar, compiled=compiled)
 
     def compile(self, source: str, client: Facts) -> Recording | None:
         with Build(self.evaluator.nursery, self.evaluator.settings, client.target, source) as build:
@@ -102,13 +102,13 @@ class LocalPost(Post):
     def profile_champion(self) -> None:
         try:
             if self._can_profile:
-                self._contest.profile_champion()
+                self.contest.profile_champion()
         except HostError as error:
             self._can_profile = False
             self.evaluator.warn(f"Nsight Compute does not work here, so leaders have no stall reasons: {error}")
 
     def audit_specialist(self) -> bool:
-        return self._contest.audit_specialist()
+        return self.contest.audit_specialist()
 
     def close(self) -> None:
         self.evaluator.__exit__()

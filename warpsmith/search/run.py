@@ -12,7 +12,7 @@ from warpsmith.agents.base import Agent
 from warpsmith.agents.llm.meter import Meter
 from warpsmith.agents.rewriters import Rewriter
 from warpsmith.agents.tuner import RandomSearch, Tuner
-from warpsmith.evaluators.evaluator import STARTING_CORES
+from warpsmith.evaluators.opening import STARTING_CORES
 from warpsmith.fleet.connection import connected
 from warpsmith.fleet.crews import Crew
 from warpsmith.fleet.luggage import Luggage
@@ -81,13 +81,13 @@ class Run:
         return [posts]
 
     def _open_early(self, source: str, crew: Crew) -> None:
-        """The baselines take seconds to compile, in which the tuner's first candidates can do so too."""
+        """The baselines take seconds to compile, in which the tuner's first candidates can compile and race."""
         agents, settings = self._agents[crew], self.settings
         post = next(iter(crew.posts), None)
         if crew.venue.device and isinstance(post, LocalPost) and isinstance(tuner := agents.get("tuner"), Tuner):
-            most = OPENING_PER_CORE * ((evaluator := post.evaluator).cores - STARTING_CORES)
+            most = OPENING_PER_CORE * (post.evaluator.cores - STARTING_CORES)
             count = most if settings.candidates is None else min(most, settings.candidates // len(agents))
-            evaluator.anticipate(source, functools.partial(tuner.foresee, as_seed(crew.shelf, source), count))
+            post.contest.anticipate(source, functools.partial(tuner.foresee, as_seed(crew.shelf, source), count))
 
     def _plant(self, source: str, further_seeds: Sequence[str], understudies: Sequence[str], crew: Crew) -> Entry:
         source = cast(source, [*understudies, *further_seeds], crew.facts.target, self.listener.warn)

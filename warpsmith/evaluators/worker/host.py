@@ -91,6 +91,7 @@ class Host(Runner):
         """Keeps an autotuner's trial runs out of the plan. Without a GPU, the first config that fits wins."""
         if self.device != "cuda":
             if getattr(tuner, "settled_for", None) is tuner.nargs:
+                self.tunings.note(tuner, options["config"], math.inf)
                 return [math.inf]
             tuner.do_bench = lambda call, **_: [call() or 0.0]
         self.tuning = True

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import gc
+import importlib
 import os
 import threading
 from pathlib import Path
@@ -46,10 +48,28 @@ def compile_off_the_gpu(turn: turns.Turn) -> None:
     triton.compile = triton.compiler.compile = off
 
 
+def import_the_compiler() -> None:
+    """Nearly all that this makes stays alive, so collecting garbage meanwhile only costs time."""
+    gc.disable()
+    importlib.import_module("torch._inductor.compile_fx")
+    gc.freeze()
+    gc.enable()
+
+
+def start_libraries() -> None:
+    """The context and cuBLAS take most of a second, in which another thread may import."""
+    with contextlib.suppress(RuntimeError):  # the baselines will meet the same fault
+        tiny = torch.zeros(16, 16, dtype=torch.float16, device="cuda")
+        tiny @ tiny
+
+
 class Referee(Bench):
     def load(self, path: Path, mode: str, lock: Path) -> list[dict[str, str]]:
         """Runs each baseline once on each timed case, which compiles it. Gives their errors, or empty strings."""
         os.environ.update(TORCHINDUCTOR_CACHE_DIR=str(CACHE / "inductor"), TORCHINDUCTOR_COMPILE_THREADS="1")
+        torch.cuda.init()
+        (starting := threading.Thread(target=start_libraries)).start()
+        import_the_compiler()
         oracle, self.turn = Oracle(path, "cuda"), turns.Turn(lock)
         problem = oracle.problem
         set_precision(problem.ALLOW_TF32)
@@ -58,6 +78,7 @@ class Referee(Bench):
         torch._dynamo.config.recompile_limit = 1024  # past it, `torch.compile` would silently run eagerly
         compile_off_the_gpu(self.turn)
         self.functions = {"eager": problem.reference, "torch.compile": compiled, **problem.BASELINES}
+        starting.join()
         self.errors = [self._warm(oracle, parameters) for parameters in problem.CASES]
         self.turn.close()  # from here on the parent holds the GPU for it
         return self.errors

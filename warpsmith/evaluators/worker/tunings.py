@@ -14,8 +14,9 @@ class Tunings:
         rounds = self._rounds.setdefault(name := tuner.base_fn.__name__, [])
         if not rounds or rounds[-1][0] is not tuner.nargs:
             rounds.append((tuner.nargs, {}))
-        known = self._configs.setdefault(name, [*map(values_of, tuner.configs)])
-        known += [] if values_of(config) in known else [values_of(config)]  # pruning may make configs of its own
+        # What early pruning always rules out would only give twins. A model of performance is not asked again.
+        known = self._configs.setdefault(name, [*map(values_of, tuner.configs)] if tuner.perf_model else [])
+        known += [] if values_of(config) in known else [values_of(config)]
         rounds[-1][1][known.index(values_of(config))] = times[0] if isinstance(times, list | tuple) else times
 
     def configs(self) -> AutotunedConfigs:
