@@ -24,7 +24,7 @@ def test_explains_a_barrier_fault(evaluators, device, old, new, verdict, named):
 
 
 def test_what_the_simulator_lacks_is_unchecked(evaluators):
-    zero = 'tl.inline_asm_elementwise("mov.b32 $0, 0;", "=r", [], tl.int32, True, 1)'
+    zero = 'tl.inline_asm_elementwise("sub.s32 $0, 1, 1;", "=r", [], tl.int32, True, 1)'
     source = read_kernel(PATH).replace("loaded = 0", f"loaded = {zero}")
     result = evaluators(PATH.with_name("problem.py").read_text()).check(source)
     assert result.verdict == "unchecked"
