@@ -140,17 +140,20 @@ class Shelf:
 
         Twins share their fate, so one of them is audited at most.
         """
-        sql = f"""SELECT candidate FROM results r CROSS JOIN measurements m USING (candidate, contest)
-            WHERE contest = ? AND position = ? AND verdict = 'correct' AND standing = ? AND (
-                standing = 'confirmed' OR NOT EXISTS (
-                    SELECT 1 FROM results INDEXED BY results_by_fingerprint
-                    WHERE (contest, fingerprint) = (r.contest, r.fingerprint) AND standing != 'screened'))
+        holders = """SELECT candidate FROM results CROSS JOIN measurements m USING (candidate, contest)
+            WHERE contest = ? AND position = ? AND verdict = 'correct' AND standing = 'confirmed'
+            ORDER BY m.speedup DESC LIMIT 1"""
+        claimants = f"""SELECT candidate FROM measurements m CROSS JOIN results r USING (candidate, contest)
+            WHERE contest = ? AND position = ? AND m.speedup > ? AND verdict = 'correct' AND standing = 'screened'
+            AND NOT EXISTS (SELECT 1 FROM results INDEXED BY results_by_fingerprint
+                WHERE (contest, fingerprint) = (r.contest, r.fingerprint) AND standing != 'screened')
             ORDER BY m.speedup * (1 - {Z95} * m.speedup_error) DESC LIMIT 1"""
         best, most = None, 1.0
         for at in positions:
-            match [entry for kind in ("screened", "confirmed") for entry in self._entries(sql, self.contest, at, kind)]:
-                case [claimant, holder]:
-                    claimed, held = claimant.result.measurements[at], holder.result.measurements[at]
+            for holder in self._entries(holders, self.contest, at):
+                held = holder.result.measurements[at]
+                for claimant in self._entries(claimants, self.contest, at, held.speedup.value):
+                    claimed = claimant.result.measurements[at]
                     if claimed.beats(held) and (gain := claimed.speedup.low / held.speedup.value) > most:
                         best, most = claimant, gain
         return best
