@@ -56,9 +56,13 @@ def import_the_compiler() -> None:
     gc.enable()
 
 
-def start_libraries() -> None:
+def start_libraries(lock: Path) -> None:
     """The context and cuBLAS take most of a second, in which another thread may import."""
-    with contextlib.suppress(RuntimeError):  # the baselines will meet the same fault
+    with (
+        contextlib.closing(turns.Turn(lock)) as turn,
+        turn.taken(turns.BESIDE_OTHERS),
+        contextlib.suppress(RuntimeError),  # the baselines will meet the same fault
+    ):
         tiny = torch.zeros(16, 16, dtype=torch.float16, device="cuda")
         tiny @ tiny
 
@@ -68,7 +72,7 @@ class Referee(Bench):
         """Runs each baseline once on each timed case, which compiles it. Gives their errors, or empty strings."""
         os.environ.update(TORCHINDUCTOR_CACHE_DIR=str(CACHE / "inductor"), TORCHINDUCTOR_COMPILE_THREADS="1")
         torch.cuda.init()
-        (starting := threading.Thread(target=start_libraries)).start()
+        (starting := threading.Thread(target=start_libraries, args=[lock])).start()
         import_the_compiler()
         oracle, self.turn = Oracle(path, "cuda"), turns.Turn(lock)
         problem = oracle.problem
