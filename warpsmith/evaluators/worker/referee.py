@@ -73,8 +73,8 @@ class Referee(Bench):
         os.environ.update(TORCHINDUCTOR_CACHE_DIR=str(CACHE / "inductor"), TORCHINDUCTOR_COMPILE_THREADS="1")
         torch.cuda.init()
         (starting := threading.Thread(target=start_libraries, args=[lock])).start()
-        import_the_compiler()
         oracle, self.turn = Oracle(path, "cuda"), turns.Turn(lock)
+        import_the_compiler()  # after the problem, which may set its variables
         problem = oracle.problem
         set_precision(problem.ALLOW_TF32)
         torch.set_grad_enabled(False)
