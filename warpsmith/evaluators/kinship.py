@@ -7,18 +7,13 @@ not every global that a kernel reads is.
 
 import ast
 import re
-from collections.abc import Iterable
 
+from warpsmith.problems.files import names_in
 from warpsmith.records import digest
 
 LITERAL = (ast.Constant, ast.Tuple, ast.List, ast.UnaryOp, ast.unaryop, ast.Load)
 # A kernel that is not made by a decorator at the top level, or a function that changes a global.
 UNFOLLOWED = re.compile(r"^[^@#\n]*\b(jit|constexpr_function)\b|^[ \t]+(@|global [\w, ]+$)", re.MULTILINE)
-
-
-def _names(nodes: Iterable[ast.AST]) -> set[str]:
-    found = (inner for node in nodes for inner in ast.walk(node))
-    return {inner.id for inner in found if isinstance(inner, ast.Name)}
 
 
 def _read_by_kernels(tree: ast.Module) -> set[str]:
@@ -35,16 +30,16 @@ def _read_by_kernels(tree: ast.Module) -> set[str]:
             case ast.FunctionDef(decorator_list=[_, *_]):
                 passed = [statement.args.args, statement.args.kwonlyargs, statement.args.posonlyargs]
                 own = {parameter.arg for parameters in passed for parameter in parameters}
-                read |= _names(statement.body) - own | _names([statement.args, statement.decorator_list[-1]])
+                read |= names_in(*statement.body) - own | names_in(statement.args, statement.decorator_list[-1])
             case ast.FunctionDef(name):
                 functions[name] = statement
             case ast.ClassDef():
-                read |= _names([statement])
+                read |= names_in(statement)
             case _:
-                others.append(_names([statement]) - imported)
+                others.append(names_in(statement) - imported)
     while True:
         linked = [names for names in others if names & read]
-        more = read.union(*linked, _names(functions[name] for name in read & functions.keys()))
+        more = read.union(*linked, names_in(*(functions[name] for name in read & functions.keys())))
         if more == read:
             return read
         read = more

@@ -43,6 +43,10 @@ def parse(source: str, name: str) -> ast.Module:
         raise InputError(f"{name} cannot be parsed: {error}") from error
 
 
+def names_in(*nodes: ast.AST) -> set[str]:
+    return {part.id for node in nodes for part in ast.walk(node) if isinstance(part, ast.Name)}
+
+
 def top_level_names(tree: ast.AST) -> Iterator[str]:
     for node in ast.iter_child_nodes(tree):
         match node:

@@ -6,7 +6,8 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from warpsmith.problems.pytorch.algebra import Algebra, Substitute, expression, names_in
+from warpsmith.problems.files import names_in
+from warpsmith.problems.pytorch.algebra import Algebra, Substitute, expression
 from warpsmith.problems.pytorch.polishing import assigned, polish
 
 WIDTH = 120

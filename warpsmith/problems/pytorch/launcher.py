@@ -9,8 +9,9 @@ import sympy
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
+from warpsmith.problems.files import names_in
 from warpsmith.problems.pytorch import kernels
-from warpsmith.problems.pytorch.algebra import Algebra, Substitute, expression, names_in
+from warpsmith.problems.pytorch.algebra import Algebra, Substitute, expression
 from warpsmith.problems.pytorch.inductor import Output
 from warpsmith.problems.pytorch.tracing import Trace
 

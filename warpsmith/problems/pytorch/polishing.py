@@ -5,7 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from warpsmith.problems.pytorch.algebra import Algebra, Substitute, expression, names_in
+from warpsmith.problems.files import names_in
+from warpsmith.problems.pytorch.algebra import Algebra, Substitute, expression
 
 LONGEST_EXPRESSION = 80
 INDEX = re.compile(r"([xyz]|r\d_)\d+")
