@@ -8,7 +8,8 @@ not every global that a kernel reads is.
 import ast
 import re
 
-from warpsmith.problems.files import names_in
+from warpsmith.errors import InputError
+from warpsmith.problems.files import names_in, parse
 from warpsmith.records import digest
 
 LITERAL = (ast.Constant, ast.Tuple, ast.List, ast.UnaryOp, ast.unaryop, ast.Load)
@@ -47,8 +48,8 @@ def _read_by_kernels(tree: ast.Module) -> set[str]:
 
 def kin_of(source: str) -> str:
     try:
-        tree = ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):  # its worker will say so
+        tree = parse(source, "the kernel")
+    except InputError:  # its worker will say so
         return digest(source)
     if UNFOLLOWED.search(source):
         return digest(source)
