@@ -1,5 +1,6 @@
 """The run-time support on the CPU, where plain functions stand in for kernels."""
 
+import contextlib
 from types import SimpleNamespace
 
 import pytest
@@ -7,7 +8,7 @@ import torch
 import triton
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from warpsmith.exporter.runtime import dispatching, recognizing
+from warpsmith.exporter.runtime import devices, dispatching, recognizing
 from warpsmith.exporter.runtime.comparing import Problem
 from warpsmith.exporter.runtime.dispatching import Case, Device, Dispatcher, Winner
 from warpsmith.exporter.runtime.operating import Operator
@@ -179,28 +180,69 @@ def test_a_trial_that_proves_nothing_is_made_again():
         assert dispatcher.choose([torch.arange(5)]).kernel is None
 
 
-def test_no_trial_is_made_and_no_workspace_is_begun_within_a_graph(monkeypatch):
-    gpu, workspaces = SimpleNamespace(stream=1, capturing=False), {}
-
-    def kernel(*arguments):
-        workspaces.setdefault(gpu.stream, "unfilled" if gpu.capturing else "zeros")
-        return scale(*arguments)
+@pytest.fixture
+def gpu(monkeypatch):
+    """A pretended one, whose streams are numbers. Its log has each call's stream, and a pair for each wait."""
+    gpu = SimpleNamespace(stream=1, capturing=set(), workspaces={}, log=[])
 
     def keeps_memory(call, _):
-        before = len(workspaces)
+        before = len(gpu.workspaces)
         call()
-        return len(workspaces) > before
+        return len(gpu.workspaces) > before
 
-    def captured(arguments):
-        gpu.capturing = True
-        why = run.explain(*arguments)
-        torch.testing.assert_close(run(*arguments), scale(*arguments))
-        gpu.capturing = False
-        return why
+    def current_stream(_):
+        own = gpu.stream
+        return SimpleNamespace(cuda_stream=own, wait_stream=lambda other: gpu.log.append((own, other.cuda_stream)))
+
+    @contextlib.contextmanager
+    def stream(other):
+        before, gpu.stream = gpu.stream, other.cuda_stream
+        yield
+        gpu.stream = before
 
     monkeypatch.setattr(dispatching, "keeps_memory", keeps_memory)
-    monkeypatch.setattr(dispatching, "stream_of", lambda _: gpu.stream)
-    monkeypatch.setattr(dispatching, "is_capturing", lambda _: gpu.capturing)
+    monkeypatch.setattr(torch.cuda, "current_stream", current_stream)
+    monkeypatch.setattr(torch.cuda, "stream", stream)
+    for module in (dispatching, devices):
+        monkeypatch.setattr(module, "stream_of", lambda _: gpu.stream)
+        monkeypatch.setattr(module, "is_capturing", lambda _: gpu.stream in gpu.capturing)
+    return gpu
+
+
+@pytest.mark.parametrize("keeps", [True, False])
+def test_calls_that_share_a_workspace_wait_for_each_other(gpu, keeps):
+    def kernel(*arguments):
+        gpu.workspaces |= {"one for all": None} if keeps else {}
+        gpu.log.append(gpu.stream)
+        return scale(*arguments)
+
+    def log_of(stream, rows):
+        gpu.stream, gpu.log = stream, []
+        run(*inputs(rows, 32))
+        return gpu.log
+
+    run = operator(kernel, audited=True)
+    assert set(log_of(1, 64)) == {1}
+    for stream, earlier, rows in [(2, 1, 64), (1, 2, 33), (2, 1, 64), (1, 2, 64)]:  # warm-ups and trials wait too
+        assert [*dict.fromkeys(log_of(stream, rows))] == [(stream, earlier)] * keeps + [stream]
+    gpu.capturing = {2}
+    assert log_of(2, 64) == [2]
+    gpu.capturing = {1, 2}
+    assert log_of(1, 64) == [(1, 2)] * keeps + [1]
+
+
+def test_no_trial_is_made_and_no_workspace_is_begun_within_a_graph(gpu):
+    def kernel(*arguments):
+        gpu.workspaces.setdefault(gpu.stream, "unfilled" if gpu.capturing else "zeros")
+        return scale(*arguments)
+
+    def captured(arguments):
+        gpu.capturing = {gpu.stream}
+        why = run.explain(*arguments)
+        torch.testing.assert_close(run(*arguments), scale(*arguments))
+        gpu.capturing = set()
+        return why
+
     run, calls = operator(kernel, audited=True), [inputs(64, 32), inputs(33, 40)]
     for gpu.stream in (1, 2):
         for arguments in calls:
@@ -208,7 +250,7 @@ def test_no_trial_is_made_and_no_workspace_is_begun_within_a_graph(monkeypatch):
                 assert captured(arguments).startswith("the reference")
             run(*arguments)
             assert captured(arguments).startswith("the kernel")
-    assert workspaces == {1: "zeros", 2: "zeros"}
+    assert gpu.workspaces == {1: "zeros", 2: "zeros"}
 
 
 def test_only_the_latest_signatures_are_remembered(monkeypatch):

@@ -108,6 +108,26 @@ def test_cases_that_a_call_cannot_tell_apart_share_a_winner(home):
     assert (home / "out.py").read_text().count(f"That is {specialist.id}") == 2
 
 
+def test_a_kernel_with_atomics_makes_way_for_deterministic_algorithms(home):
+    define(home, THREE_CASES)
+    adding = candidate(KERNEL.replace("torch.empty_like", "torch.zeros_like").replace("tl.store", "tl.atomic_add"))
+    _, shelf = open_shelf(home)
+    shelf.record(candidate(KERNEL), timed(2, 9, 2, standing="confirmed"), crowned=True)
+    shelf.record(adding, timed(3, 1, 1, standing="confirmed"))
+    warpsmith.export("silu", "out.py")
+    module, calls = load("out.py", GPU), [torch.randn(1024), torch.randn(50_001)]
+    with intercept():
+        assert [module.explain(x)[:10] for x in calls] == ["the kernel"] * 2
+        torch.use_deterministic_algorithms(True)
+        try:
+            small, large = map(module.explain, calls)
+        finally:
+            torch.use_deterministic_algorithms(False)
+        assert small.startswith("the reference: deterministic")
+        assert large.startswith("the kernel")
+        assert module.explain(calls[0]).startswith("the kernel")
+
+
 def test_names_never_clash(home):
     kernel = '''
         from __future__ import annotations
@@ -255,14 +275,28 @@ def run(x):
 """
 
 
+WITH_ONE_WORKSPACE = """
+import functools
+plain = run
+workspace = functools.cache(lambda: torch.empty(1 << 16, device="cuda")) if {lazy} else lambda: BUFFER
+BUFFER = None if {lazy} else torch.empty(1 << 16, device="cuda")
+def run(x):
+    workspace().copy_(x)
+    torch.cuda._sleep(50_000_000)
+    return plain(workspace())
+"""
+
+
 @pytest.fixture
-def on_gpu(home, monkeypatch):
+def on_gpu(home, monkeypatch, request):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
     define(home, THREE_CASES)
     gpu = torch.cuda.get_device_properties(0)
     here = Venue(target=f"sm_{gpu.major}{gpu.minor}", device=gpu.name, toolchain=f"triton {triton.__version__}")
     result = timed(2, 2, 2, standing="confirmed")
-    open_shelf(home, here)[1].record(candidate(KERNEL + WITH_WORKSPACE), result, crowned=True)
+    open_shelf(home, here)[1].record(
+        candidate(KERNEL + getattr(request, "param", WITH_WORKSPACE)), result, crowned=True
+    )
     warpsmith.export("silu", "out.py")
     return load("out.py")
 
@@ -288,6 +322,34 @@ def test_fallbacks_and_graphs_on_the_gpu(on_gpu):
     assert [(row["kernel"], row["fault"]) for row in rows] == [(True, None)] * 4
     assert [row["header_us"] for row in rows] == [None, 50, 50, 50]
     assert all(row["time_us"] and row["eager_us"] for row in rows[1:])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "on_gpu", [WITH_ONE_WORKSPACE.format(lazy=lazy) for lazy in (True, False)], ids=["lazy", "global"], indirect=True
+)
+def test_two_streams_take_turns_at_one_workspace(on_gpu):
+    streams, calls = [torch.cuda.Stream() for _ in range(2)], torch.randn(2, 1 << 16, device="cuda")
+
+    def on_both():
+        outputs = []
+        for stream in streams:
+            stream.wait_stream(torch.cuda.current_stream())
+        for stream, x in zip(streams, calls, strict=True):
+            with torch.cuda.stream(stream):
+                outputs.append(on_gpu.run(x))
+        for stream in streams:
+            torch.cuda.current_stream().wait_stream(stream)
+        return outputs
+
+    for _ in range(2):
+        torch.testing.assert_close(torch.stack(on_both()), torch.nn.functional.silu(calls))
+    assert on_gpu.explain(calls[0]).startswith("the kernel")
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        outputs = on_both()
+    calls.normal_()
+    graph.replay()
+    torch.testing.assert_close(torch.stack(outputs), torch.nn.functional.silu(calls))
 
 
 @pytest.mark.gpu

@@ -2,6 +2,7 @@
 
 import contextvars
 import functools
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -41,6 +42,30 @@ def is_capturing(device: torch.device) -> bool:
         return False
     with torch.cuda.device(device):
         return torch.cuda.is_current_stream_capturing()
+
+
+class InTurn:
+    """A kernel that keeps a workspace. Each call waits for the one before, on whichever stream and thread that was."""
+
+    def __init__(self, kernel: Function, device: torch.device) -> None:
+        self.kernel, self.device = kernel, device
+        self.lock, self.stream = threading.Lock(), torch.cuda.current_stream(device)
+
+    def __call__(self, *arguments: Any) -> Any:
+        with self.lock:
+            if stream_of(self.device) != self.stream.cuda_stream:
+                earlier, self.stream = self.stream, torch.cuda.current_stream(self.device)
+                with torch.cuda.stream(earlier):
+                    captured = is_capturing(self.device)
+                if captured == is_capturing(self.device):  # no wait may cross the edge of a graph
+                    self.stream.wait_stream(earlier)
+            return self.kernel(*arguments)
+
+
+def has_global_memory(kernel: Function) -> bool:
+    return any(
+        isinstance(value, torch.Tensor) and value.is_cuda for value in getattr(kernel, "__globals__", {}).values()
+    )
 
 
 def keeps_memory(call: Callable[[], object], device: torch.device) -> bool:

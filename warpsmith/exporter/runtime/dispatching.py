@@ -9,7 +9,15 @@ import triton
 
 from warpsmith.evaluators.worker.values import tensors_in
 from warpsmith.exporter.runtime.comparing import Function, Inconclusive, Problem
-from warpsmith.exporter.runtime.devices import identify, is_capturing, keeps_memory, on_device, stream_of
+from warpsmith.exporter.runtime.devices import (
+    InTurn,
+    has_global_memory,
+    identify,
+    is_capturing,
+    keeps_memory,
+    on_device,
+    stream_of,
+)
 from warpsmith.exporter.runtime.recognizing import remembering
 from warpsmith.exporter.runtime.signatures import Coverage, Signature, placeless, reach, signature_of, tensors_of
 
@@ -26,6 +34,7 @@ class Winner(NamedTuple):
     case: str
     kernel: Function | Exception | None  # or why it did not load; None where PyTorch is faster
     time_us: float | None = None
+    atomics: bool = False  # so its sums may come in any order
 
 
 class Device(NamedTuple):
@@ -39,9 +48,15 @@ class Choice:
     """Without a kernel, the reference serves. A kernel is `settled` once it has passed its trial."""
 
     def __init__(
-        self, why: str, kernel: Function | None = None, device: torch.device = CPU, *, audited: bool = False
+        self,
+        why: str,
+        kernel: Function | None = None,
+        device: torch.device = CPU,
+        *,
+        audited: bool = False,
+        atomics: bool = False,
     ) -> None:
-        self.why, self.kernel, self.device, self.audited = why, kernel, device, audited
+        self.why, self.kernel, self.device, self.audited, self.atomics = why, kernel, device, audited, atomics
         self.settled, self.failed, self.calls = kernel is None, False, 0
         self.streams: set[int] = set()  # on which it has run, if it keeps a workspace
 
@@ -53,7 +68,7 @@ class Dispatcher:
         self.checked = {case.label: signature_of(case.arguments) for case in cases}
         self.own = {placeless(self.checked[case.label]) for case in cases if not case.derived}
         self.choices = remembering(self._choose)
-        self.keepers: set[Function] = set()  # of workspaces
+        self.keepers: dict[Function, InTurn] = {}  # of workspaces
 
     def choose(self, arguments: Sequence[Any]) -> Choice:
         try:
@@ -62,6 +77,8 @@ class Dispatcher:
             return Choice(f"the reference: {error}")
         if self.written and choice.kernel and self._overlap(arguments):
             return Choice("the reference: an argument that is written overlaps another")
+        if choice.atomics and torch.are_deterministic_algorithms_enabled():
+            return Choice("the reference: deterministic algorithms are on, and the kernel uses atomics")
         if choice.settled and (not choice.streams or stream_of(choice.device) in choice.streams):
             return choice
         return self._settle(choice, arguments)
@@ -84,7 +101,10 @@ class Dispatcher:
         if isinstance(winner.kernel, Exception):
             return self._give_up(Choice(""), f"it did not load: {winner.kernel!r}")
         audited = (device.name, device.audited_with) == (name, triton.__version__) and placeless(signature) in self.own
-        return Choice(f"the kernel for {winner.case}", on_device(winner.kernel, place), place, audited=audited)
+        kernel = on_device(winner.kernel, place)
+        if kernel not in self.keepers and has_global_memory(winner.kernel):
+            self.keepers[kernel] = InTurn(kernel, place)
+        return Choice(f"the kernel for {winner.case}", kernel, place, audited=audited, atomics=winner.atomics)
 
     def _settle(self, choice: Choice, arguments: Sequence[Any]) -> Choice:
         """What serves this call."""
@@ -102,8 +122,7 @@ class Dispatcher:
             return Choice("the reference: no trial has been conclusive yet")
 
         def warmed(*values: Any) -> Any:
-            self._warm_up(choice, kernel, values)
-            return kernel(*values)
+            return self._warm_up(choice, kernel, values)(*values)
 
         try:
             with torch.no_grad():
@@ -118,12 +137,17 @@ class Dispatcher:
         choice.settled = True
         return choice
 
-    def _warm_up(self, choice: Choice, kernel: Function, arguments: Sequence[Any]) -> None:
-        """A workspace may be one for each stream, and may be shared with other signatures."""
-        if keeps_memory(lambda: self.problem.outputs(kernel, arguments), choice.device):
-            self.keepers.add(kernel)
-        if kernel in self.keepers:
+    def _warm_up(self, choice: Choice, kernel: Function, arguments: Sequence[Any]) -> Function:
+        """A workspace may be one for each stream or one for all, and may be shared with other signatures."""
+        known = self.keepers.get(kernel, kernel)
+        if keeps_memory(lambda: self.problem.outputs(known, arguments), choice.device) and not isinstance(
+            known, InTurn
+        ):
+            known = self.keepers.setdefault(kernel, InTurn(kernel, choice.device))
+        if isinstance(known, InTurn):
+            choice.kernel = known
             choice.streams.add(stream_of(choice.device))
+        return known
 
     @staticmethod
     def _give_up(choice: Choice, fault: str) -> Choice:
