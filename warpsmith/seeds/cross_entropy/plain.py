@@ -13,15 +13,16 @@ NUM_STAGES = 1  # tune: 1, 2, 3
 def cross_entropy_kernel(logits_ptr, labels_ptr, loss_ptr, vocabulary, BLOCK: tl.constexpr, STAGES: tl.constexpr):
     token = tl.program_id(0)
     row_ptr = logits_ptr + token.to(tl.int64) * vocabulary
-    peak, total = -float("inf"), 0.0
+    peak, total = -3.4e38, 0.0  # finite, as a block may be all minus infinity
     for start in tl.range(0, vocabulary, BLOCK, num_stages=STAGES):
         at = start + tl.arange(0, BLOCK)
         x = tl.load(row_ptr + at, mask=at < vocabulary, other=-float("inf")).to(tl.float32)
         new_peak = tl.maximum(peak, tl.max(x))
         total = total * tl.exp(peak - new_peak) + tl.sum(tl.exp(x - new_peak))
         peak = new_peak
-    chosen = tl.load(row_ptr + tl.load(labels_ptr + token)).to(tl.float32)
-    tl.store(loss_ptr + token, peak - chosen + tl.log(total))
+    label = tl.load(labels_ptr + token)
+    chosen = tl.load(row_ptr + label, mask=label != -100).to(tl.float32)
+    tl.store(loss_ptr + token, tl.where(label != -100, peak - chosen + tl.log(total), 0.0))
 
 
 def run(logits, labels):

@@ -49,7 +49,7 @@ def softmax_kernel(
     tlx.cluster_barrier()  # every peer has started, and set up its barrier
     tlx.async_load_wait_group(0)
 
-    peaks = tl.full((PIECE,), -3.4e38, tl.float32)  # finite, as a part may be all minus infinity
+    peaks = tl.full((PIECE,), -3.4028234e38, tl.float32)  # finite, as a part may be all minus infinity
     for i in range(PIECES):
         peaks = tl.maximum(peaks, read(pieces, i, col, COLS, EXACT))
     peak = tl.max(peaks)

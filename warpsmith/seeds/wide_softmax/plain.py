@@ -25,7 +25,7 @@ def exp(x):
 
 @triton.jit
 def lowered(x):
-    peak = tl.maximum(tl.max(x.to(tl.float32)), -3.4e38)  # a part may be all minus infinity
+    peak = tl.maximum(tl.max(x.to(tl.float32)), -3.4028234e38)  # a part may be all minus infinity
     return x.to(tl.float32) - peak, peak
 
 
