@@ -7,12 +7,13 @@ from warpsmith.problems.definition import Parameters
 
 FEATURE_SIZE = 128  # sizes up to this are often fixed by a model, such as the width of a head
 SMALL_SIZE = 16  # below this a size tests less and less, so halving it must be worth it
+WIDE_SIZE = 4104  # just over the usual blocks
 type Count = Callable[[Parameters], float]
 
 
-def _shrink(case: Parameters, elements: Count, limit: int) -> Parameters:
+def _shrink(case: Parameters, elements: Count, limit: int, held: str | None = None) -> Parameters:
     small, count = dict(case), elements(case)
-    free = {name for name, value in case.items() if type(value) is int}
+    free = {name for name, value in case.items() if type(value) is int and name != held}
     while count > limit and (free := {name for name in free if small[name] > 3}):
         largest = max(small[name] for name in free)
         equal = [name for name in case if name in free and small[name] == largest]
@@ -53,3 +54,18 @@ def derive(case: Parameters, elements: Count, limit: int) -> Iterator[Parameters
         if parameters not in seen and math.isfinite(elements(parameters)):
             seen.append(parameters)
             yield parameters
+
+
+def wide(case: Parameters, elements: Count, width: Count, limit: int) -> Parameters | None:
+    """A few rows that span several blocks, where the other derived cases have rows that fit in one.
+
+    `width` tells the length of a case's rows.
+    """
+    small = _shrink(case, elements, limit)
+    for name in (name for name in case if case[name] != small[name]):
+        for size in ((min(case[name], WIDE_SIZE) - 8) // 16 * 16 + 8, min(case[name], WIDE_SIZE - 8)):
+            if elements(wider := small | {name: size}) < math.inf and width(wider) > 2 * width(small):
+                if elements(few := _shrink(wider, elements, limit // 2, held=name)) <= limit:
+                    return few
+                break
+    return None

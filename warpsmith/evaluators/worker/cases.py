@@ -14,3 +14,7 @@ def label(parameters: Parameters) -> str:
 
 def derive(case: Parameters, elements: shrinking.Count) -> Iterator[Parameters]:
     return shrinking.derive(case, elements, SMALL_ELEMENTS)
+
+
+def wide(case: Parameters, elements: shrinking.Count, width: shrinking.Count) -> Parameters | None:
+    return shrinking.wide(case, elements, width, SMALL_ELEMENTS)

@@ -81,7 +81,7 @@ CHANGES = {
 }
 DRAWS = [PLAIN, RESEEDED, *CHANGES]
 ANEW = "reseeded and signed"
-DRAWS_OF_HUGE_CASES = [PLAIN, ANEW]  # no GPU has room for more
+FEWEST_DRAWS = [PLAIN, ANEW]
 
 
 def is_constant(values: Tensor) -> bool:

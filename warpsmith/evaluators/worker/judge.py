@@ -39,7 +39,7 @@ def bytes_of(case: Case) -> int:
 
 
 def draws_of(size: int) -> list[str]:
-    return draws.DRAWS_OF_HUGE_CASES if size > HUGE_BYTES else draws.DRAWS
+    return draws.FEWEST_DRAWS if size > HUGE_BYTES else draws.DRAWS  # no GPU has room for more
 
 
 class Judge(Service):
@@ -105,6 +105,8 @@ class Judge(Service):
         self.cache_bytes = memory // 4
 
         checks = problem.CHECKS or list(cases.derive(problem.CASES[0], self._elements))
+        self.wide = None if problem.CHECKS else cases.wide(problem.CASES[0], self._elements, self._width)
+        checks = [*checks, *filter(None, [self.wide])]
         self.parameters = [*checks, *problem.CASES]
         weights = [0.0] * len(checks) + (problem.WEIGHTS or [1.0] * len(problem.CASES))
         self.cases = [self._describe_case(index, weight) for index, weight in enumerate(weights)]
@@ -135,6 +137,14 @@ class Judge(Service):
         except InputError:
             return math.inf
         return count
+
+    def _width(self, parameters: Parameters) -> float:
+        """The last dimension of the largest input."""
+        return math.prod(max((view.shape for view in self._outline(parameters).arguments.views), key=math.prod)[-1:])
+
+    def _draws(self, case: Case) -> list[str]:
+        """The wide case looks for faults of indexing, which any values show, and may be slow to simulate."""
+        return draws.FEWEST_DRAWS if self.parameters[case.index] is self.wide else draws_of(bytes_of(case))
 
     def _describe_case(self, index: int, weight: float) -> Case:
         problem, parameters = self.oracle.problem, self.parameters[index]
@@ -197,14 +207,14 @@ class Judge(Service):
         return self.answers[case, draw]
 
     def _answers(self, case: Case) -> list[Answer]:
-        return [answer for draw in draws_of(bytes_of(case)) if (answer := self._answer(case.index, draw))]
+        return [answer for draw in self._draws(case) if (answer := self._answer(case.index, draw))]
 
     def prepare_for_search(self) -> list[str]:
         """Works out the answers that there is room for. Gives the trivial kernels that would pass."""
         with self.turn.taken(turns.BESIDE_OTHERS):
             room = self.cache_bytes
             for case in self.cases if self.device == "cuda" else []:
-                if (room := room - 2 * bytes_of(case) * len(draws_of(bytes_of(case)))) > 0:
+                if (room := room - 2 * bytes_of(case) * len(self._draws(case))) > 0:
                     self._answers(case)
             weaknesses = self._weaknesses()
             self.tidy()
@@ -244,7 +254,7 @@ class Judge(Service):
     def stage(self, number: int, case: int, after: str | None, most: int) -> tuple[list[Trial], bool]:
         """Puts the inputs of a case's next draws into the arena. Also tells whether some did not fit."""
         shared, trials, end = self.arenas[number], list[Trial](), 0
-        every = draws_of(bytes_of(self.cases[case]))
+        every = self._draws(self.cases[case])
         for draw in every[every.index(after) + 1 if after else 0 :]:
             if len(trials) < most and (answer := self._answer(case, draw)):
                 sizes = [
