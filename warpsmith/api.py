@@ -5,7 +5,7 @@ The slow imports are made where they are needed, so that the quick functions sta
 
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Unpack, overload
+from typing import TYPE_CHECKING, Literal, Unpack, get_args, overload
 
 from warpsmith import exporter, seeds
 from warpsmith.archive import Archive, ContestRow, Row, Winners, database, merging
@@ -35,6 +35,12 @@ class Logged(Listener):
         logging.getLogger("warpsmith").warning("%s", visible(message))
 
 
+def _listening(listener: Listener | None) -> Listener:
+    if not isinstance(listener, Listener | None):
+        raise InputError(f"listener must be a warpsmith.Listener, such as warpsmith.Live(), not {listener!r}")
+    return listener or Logged()
+
+
 def _read(kernel: PathLike, problem: PathLike | None, entry: str) -> tuple[str, Problem]:
     from warpsmith.agents import knobs
     from warpsmith.importer.kernels import read_kernel
@@ -60,7 +66,7 @@ def evolve(
     from warpsmith.search.session import Session
 
     source, loaded = _read(seed, problem, entry)
-    with Session(loaded, Settings.load(**settings), listener or Logged()) as session:
+    with Session(loaded, Settings.load(**settings), _listening(listener)) as session:
         from warpsmith.search.run import Run  # while the workers' torch loads
 
         return Run(session).evolve(source, understudies=seeds.understudies(seed))
@@ -79,7 +85,7 @@ def check(
     from warpsmith.evaluators.evaluator import Evaluator
 
     source, loaded = _read(kernel, problem, entry)
-    with Evaluator(loaded.path, Settings.load(**settings), (listener or Logged()).warn) as evaluator:
+    with Evaluator(loaded.path, Settings.load(**settings), _listening(listener).warn) as evaluator:
         evaluator.start(timed=timed)
         return evaluator.check(source, timed=timed)
 
@@ -99,7 +105,7 @@ def suite(
     from warpsmith.importer.suite import Suite
 
     chosen = Settings.load(**settings)
-    runner = Suite(Path(work or f"{chosen.archive}.suite"), precision, chosen, listener or Logged())
+    runner = Suite(Path(work or f"{chosen.archive}.suite"), precision, chosen, _listening(listener))
     return runner.run(Path(folder), sample, seed, retry=retry)
 
 
@@ -133,6 +139,8 @@ def leaderboard(
 
     If `by_device`, each problem's champion on each device instead.
     """
+    if top is not None and not (isinstance(top, int) and top >= 0):
+        raise InputError(f"top must be a count, not {top!r}")
     if by_device and top:
         raise InputError("--by-device shows champions only, so it takes no --top")
     chosen = Settings.load(**settings)
@@ -216,6 +224,8 @@ def ask(
     from warpsmith.agents.llm import tickets
     from warpsmith.search.session import Session
 
+    if role and role not in (roles := get_args(Role)):
+        raise InputError(f"there is no role {role!r}; there are {', '.join(roles)}")
     chosen, name = Settings.load(**settings), str(seed or problem or "") or None
     known = []
     if chosen.archive.exists():
@@ -225,7 +235,7 @@ def ask(
             ]
     if seed and name not in known:
         source, loaded = _read(seed, problem, entry)
-        with Session(loaded, chosen, listener or Logged()) as session:
+        with Session(loaded, chosen, _listening(listener)) as session:
             session.open()
             name = session.plant(source).candidate.problem
     with Archive(chosen.archive) as archive:
@@ -251,6 +261,8 @@ def tell(
     from warpsmith.search import manual
     from warpsmith.search.session import Session
 
+    if not isinstance(reply, str):
+        raise InputError(f"reply must be text, not {type(reply).__name__}; for a file, pass its content")
     chosen = Settings.load(**settings)
     with Archive(chosen.archive) as archive:
         found = (
@@ -272,6 +284,6 @@ def tell(
             desk = manual.Desk(archive.shelf(_best_informed(archive, name, chosen.target)), None)
             return manual.tell(desk, exchange, reply)
         problem = read_problem(archive.problem_path(name))
-    with Session(problem, chosen, listener or Logged()) as session:
+    with Session(problem, chosen, _listening(listener)) as session:
         session.open()
         return manual.tell(manual.Desk(session.shelf, session.contest), exchange, reply)

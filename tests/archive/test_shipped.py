@@ -126,8 +126,19 @@ def test_merged_winners_are_starting_points_and_never_rank_with_the_users(shippe
     [row] = warpsmith.leaderboard(by_device=True)
     ids = {device: champion["id"] for device, champion in row["devices"].items()}
     assert ids == {"NVIDIA H100": SEED.id, "NVIDIA H100, shipped": WINNER.id}
+    assert [row["id"] for row in warpsmith.leaderboard(shipped=False)] == [SEED.id]
     with pytest.raises(warpsmith.InputError, match="either"):
         warpsmith.merge()
+
+
+def test_merged_winners_stay_out_where_they_are_refused(shipped, home):
+    warpsmith.merge(shipped=True)
+    assert warpsmith.leaderboard()[0]["id"] == WINNER.id
+    assert warpsmith.leaderboard(shipped=False) == []
+    with pytest.raises(warpsmith.InputError, match="has been measured"):
+        warpsmith.export("silu", "out.py", shipped=False)
+    warpsmith.report("report.html", shipped=False)
+    assert WINNER.id not in (home / "report.html").read_text()
 
 
 def test_the_packages_own_winners_are_current_and_labelled(home):

@@ -188,3 +188,35 @@ def test_a_killed_run_loses_nothing_and_leaves_nothing(home, how):
     assert before <= (after := ids())
     assert command("evolve", seed, "--candidates", 1).returncode == 0
     assert after < ids()
+
+
+def test_a_fault_in_a_rows_later_blocks_shows_without_checks(run, home):
+    seed = write_problem(home / "silu")
+    seed.with_name("problem.py").write_text(
+        "import torch\nCASES = [{'rows': 4096, 'cols': 14336}]\n"
+        "def make_inputs(rows, cols): return (torch.randn(rows, cols),)\n"
+        "def reference(x): return -x\n"
+    )
+    seed.write_text(
+        "import torch, triton, triton.language as tl\n"
+        "@triton.jit\n"
+        "def kernel(x, out, cols):\n"
+        "    col = tl.program_id(1) + tl.arange(0, 1024)\n"
+        "    at = tl.program_id(0) * cols + col\n"
+        "    tl.store(out + at, -tl.load(x + at, mask=col < cols), mask=col < cols)\n"
+        "def run(x):\n"
+        "    kernel[(len(x), triton.cdiv(x.shape[1], 1024))](x, out := torch.empty_like(x), x.shape[1])\n"
+        "    return out\n"
+    )
+    status, output, _ = run("check", seed)
+    assert (status, output[:6]) == (1, "wrong:")
+    assert "cols=4104" in output
+
+
+def test_export_says_when_a_candidate_predates_the_problem(run, home):
+    _, shelf = open_shelf(home, NO_GPU)
+    shelf.record(seed := candidate(), Result(verdict=Verdict.CORRECT))
+    assert "another version" not in run("export", seed.id, "-o", "one.py", "--bare")[2]
+    with (home / "silu/problem.py").open("a") as problem:
+        problem.write("ALLOW_TF32 = True\n")
+    assert "another version" in run("export", seed.id, "-o", "two.py", "--bare")[2]

@@ -19,8 +19,9 @@ __all__ = ["Archive", "ContestRow", "Row", "Shelf", "Winners"]
 
 
 class Archive:
-    def __init__(self, path: Path, *, create: bool = False) -> None:
-        self.database = Database(path, create=create)
+    def __init__(self, path: Path, *, create: bool = False, own_only: bool = False) -> None:
+        """`own_only` hides the shipped contests that were merged into it."""
+        self.database, self._own_only = Database(path, create=create), own_only
 
     def __enter__(self) -> Self:
         return self
@@ -83,7 +84,7 @@ class Archive:
         if target and not self.database.query("SELECT 1 FROM contests WHERE target = ?", target):
             find(target)  # an unknown name is a mistake, where a known one merely has no results
         names = [self.problem_named(problem)] if problem else self.problems()
-        return [
+        found = [
             ContestRow(*fields, current=held == now)  # type: ignore[misc]
             for name, now in zip(names, map(self._digest_now, names), strict=True)
             for held, *fields in self.database.query(
@@ -92,6 +93,7 @@ class Archive:
                 *(name, target),
             )
         ]
+        return [contest for contest in found if not (self._own_only and contest.shipped)]
 
     def problem_named(self, name: str) -> str:
         """Takes a problem's file or folder too."""

@@ -28,12 +28,12 @@ def reading(
 
     Where `shipped` is None, the shipped one stands in for an archive that was never named and is not there.
     """
-    own = settings.archive
+    own, own_only = settings.archive, shipped is False
     if shipped is None:
         shipped = "archive" not in settings.model_fields_set and not own.exists()
     if output and output.exists() and own.exists() and output.samefile(own):
         raise InputError(f"{output} is the archive")
-    with Archive(database.SHIPPED if shipped else own) as archive:
+    with Archive(database.SHIPPED if shipped else own, own_only=own_only) as archive:
         try:
             yield archive
         except InputError as error:

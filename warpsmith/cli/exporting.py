@@ -40,6 +40,9 @@ def export(problem_or_id: str, output: str, as_json: bool, **how: Any) -> None:
         say(f"Wrote {chosen.id} to {output}{'' if measured else ', unmeasured'}. Import it and call `run`.")
         if not how["bare"]:
             say(f"To check and time it again: {shlex.join(['python', output])}")
+    if chosen.appearances and all(appearance.stale for appearance in chosen.appearances):
+        advice = "It was checked against another version of the problem only; `warpsmith evolve` checks it again."
+        say(advice, error=True, colour="yellow")
     if fault := fault_of_name(Path(output)):
         say(f"{fault}; rename it, as to {module_for(chosen.candidate.problem)}.", error=True, colour="yellow")
     if measured and all(appearance.shipped for appearance in chosen.appearances if appearance.result.measurements):

@@ -275,7 +275,11 @@ class Loop:
             search.do_chores()
         if expecting or any(search.running.total() for search in self.searches):
             return {"ended": ""}
-        return {"ended": "all candidates are tried" if self.budget.free < 1 else "the agents have nothing left to try"}
+        return {
+            "ended": "the budget of candidates is spent"
+            if self.budget.free < 1
+            else "the agents have nothing left to try"
+        }
 
     def _collect(self, state: State) -> State:
         try:
