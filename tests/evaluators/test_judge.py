@@ -40,3 +40,22 @@ def test_a_huge_case_gets_one_further_draw_with_new_values_and_signs(tmp_path):
     old, new = (answer.inputs.typed(0) for answer in (plain, second))
     assert (new.abs() != old).all()
     assert [second.outputs[0].compare(guess).severity <= 1 for guess in (new.relu(), new)] == [True, False]
+
+
+def test_only_the_declared_arguments_are_given_nans(tmp_path):
+    def spoiled(declared):
+        (path := tmp_path / f"problem{len(declared)}.py").write_text(
+            f"import torch\nCASES, MAY_HOLD_NAN = [{{}}], {declared}\n"
+            "def make_inputs(): return torch.rand(10_000).half(), torch.rand(10_000)\n"
+            "def reference(x, y): return (x + y).relu()\n"
+        )
+        oracle = Oracle(path, "cpu")
+        return oracle.redraw({}, draws.SPOILED, oracle.answer(oracle.make({})))
+
+    assert spoiled([]) is None
+    answer = spoiled(["x"])
+    x, y = answer.inputs.unpack("cpu")
+    assert (x.isnan().sum(), y.isnan().sum()) == (3, 0)
+    [expected], right = answer.outputs, (x + y).relu()
+    swallowed, spread = right.nan_to_num(), right + 0 * right.roll(1)
+    assert [expected.compare(output).severity > 1 for output in (right, swallowed, spread)] == [False, True, True]

@@ -38,6 +38,7 @@ class Definition(BaseModel):
     ALLOW_TF32: bool = False
     DOMAIN: dict[str, tuple[float | None, float | None]] = {}
     FIXED: list[str] = []
+    MAY_HOLD_NAN: list[str] = []
     IN_PLACE: list[str] = []
     ALLOWED_OPS: list[str] = []
     BASELINES: dict[str, Function] = {}

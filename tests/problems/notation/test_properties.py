@@ -116,6 +116,11 @@ def test_random_expressions_agree_with_einsum(build, random):
     for baseline in getattr(generated.problem, "BASELINES", {}).values():
         torch.testing.assert_close(baseline(*inputs), reference)
 
+    for name in getattr(generated.problem, "MAY_HOLD_NAN", []):
+        spoiled = inputs[generated.statement.parameters.index(name)]
+        spoiled[tuple(map(random.randrange, spoiled.shape))] = torch.nan
+        torch.testing.assert_close(generated.run(inputs, **knobs), generated.problem.reference(*inputs), equal_nan=True)
+
     for name in ("problem.py", "seed.py"):
         bare = {variable for variable in variables(generated.files[name]) if "_" not in variable}
         assert bare <= RESERVED | set("ABCDRijkl")

@@ -11,6 +11,7 @@ from warpsmith.evaluators.plan import View
 # From a buffer's values, and the argument that views it, to new values.
 type Change = Callable[[Tensor, View], Tensor]
 STRUCTURAL_ZEROS = 0.05
+MOST_NANS = 64
 
 
 def keeping_zeros(values: Tensor, new: Tensor) -> Tensor:
@@ -60,13 +61,19 @@ def varied(values: Tensor, view: View) -> Tensor:
     return values + torch.rand_like(values) if is_constant(values) else values
 
 
+def spoiled(values: Tensor) -> Tensor:
+    """So few NaNs that most outputs do not depend on one."""
+    places = torch.randint(len(values), (min(MOST_NANS, 1 + len(values) // 4096),), device=values.device)
+    return values.double().index_fill(0, places, torch.nan).to(values.dtype)
+
+
 class Draw(NamedTuple):
     inputs: slice  # of those that may change
     changes: list[Change]  # the first that keeps the reference well defined is taken
     amplifies: bool = False  # it looks for overflow and omission, and magnifies honest roundings
 
 
-PLAIN, RESEEDED = "plain", "reseeded"
+PLAIN, RESEEDED, SPOILED = "plain", "reseeded", "NaN-spoiled"
 EVERY, FIRST, LAST = slice(None), slice(1), slice(-1, None)
 CHANGES = {
     "signed": Draw(EVERY, [signed_with_zeros, signed]),
@@ -79,7 +86,7 @@ CHANGES = {
     "small": Draw(EVERY, [scaled(2**-10), scaled(2**-5)]),
     "shifted": Draw(EVERY, [shifted], amplifies=True),
 }
-DRAWS = [PLAIN, RESEEDED, *CHANGES]
+DRAWS = [PLAIN, RESEEDED, *CHANGES, SPOILED]
 ANEW = "reseeded and signed"
 FEWEST_DRAWS = [PLAIN, ANEW]
 

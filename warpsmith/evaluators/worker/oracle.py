@@ -74,7 +74,8 @@ class Oracle:
         self.path, self.device = path, device
         self.problem = definition.load(path)
         self.names = list(inspect.signature(self.problem.reference).parameters)
-        for name in {*self.problem.DOMAIN, *self.problem.FIXED, *self.problem.IN_PLACE} - {*self.names}:
+        named = {*self.problem.DOMAIN, *self.problem.FIXED, *self.problem.MAY_HOLD_NAN, *self.problem.IN_PLACE}
+        for name in named - {*self.names}:
             raise InputError(f"{path} names the argument `{name}`, which its reference does not have")
         self.updated: list[int] = []  # views that the reference changes
 
@@ -183,6 +184,8 @@ class Oracle:
 
     def redraw(self, parameters: Parameters, draw: str, plain: Answer) -> Answer | None:
         """None where the draw does not apply to this problem."""
+        if draw == draws.SPOILED:
+            return self._spoil(plain)
         if draw not in (draws.RESEEDED, draws.ANEW):
             return self._change(draw, plain)
         other = self.make(parameters, seed=1)
@@ -190,6 +193,13 @@ class Oracle:
             return self._change("signed", plain) if draw == draws.ANEW else None
         signed = self._change("signed", Answer(other, plain.outputs)) if draw == draws.ANEW else None
         return signed or self.answer(other, plain)
+
+    def _spoil(self, plain: Answer) -> Answer | None:
+        torch.manual_seed(2)
+        inputs = plain.inputs
+        named = {n for name in self.problem.MAY_HOLD_NAN for n in self.buffers_named(inputs, name)}
+        changed = {n: draws.spoiled(inputs.typed(n)) for n in inputs.floats if n in named}
+        return self.answer(inputs.replace(changed), plain) if changed else None
 
     def _change(self, draw: str, plain: Answer) -> Answer | None:
         torch.manual_seed(2)

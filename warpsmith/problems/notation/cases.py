@@ -36,9 +36,10 @@ _CHECKED = _Budget(elements=2**18, points=2**12, products=2**17, steps=2**17, tu
 
 # Structure, sizes of sparse indices from the innermost outwards, sizes of the others, non-zeros. The first
 # has rows that span several programs, the second more rows than non-zeros, and the last a size of one.
+# Sizes are both odd and even, or an export would take their parity for a rule.
 _CHECKS = (
     ("powerlaw", (701, 7, 3), (5, 3), 1500),
-    ("uniform", (29, 67, 11), (70, 2), 45),
+    ("uniform", (30, 66, 10), (70, 2), 45),
     ("banded", (37, 23, 3), (19, 4), 150),
     ("uniform", (9, 1, 3), (1, 2), 4),
 )
