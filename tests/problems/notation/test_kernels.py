@@ -89,7 +89,8 @@ def test_baseline_follows_transposes_and_scales(build, expr, formats):
 @pytest.mark.parametrize("stored", ["csr", "csc", "coo", "dcsr", "dcsc", "sd"])
 def test_takes_torch_sparse_tensors_of_any_layout(build, stored):
     generated = build("spmv", {"A": stored})
-    for matrix in (TWO_BY_THREE.to_sparse_csr(), TWO_BY_THREE.to_sparse_csc(), TWO_BY_THREE.to_sparse()):
+    blocked = TWO_BY_THREE.to_sparse_bsr((1, 3))
+    for matrix in (TWO_BY_THREE.to_sparse_csr(), TWO_BY_THREE.to_sparse_csc(), TWO_BY_THREE.to_sparse(), blocked):
         assert generated.run((matrix, torch.tensor([1.0, 10.0, 100.0])), "run_sparse").tolist() == [201, 300]
 
 
@@ -183,3 +184,27 @@ def test_compiles_for_a_gpu_and_keeps_the_evaluators_rules(build):
         file.write("del CASES[1:], CHECKS[:3]\n")  # the simulator has run the other checks above
     result = api.check(generated.folder / "seed.py", target="sm_90")
     assert result.verdict == "correct", result.reason
+
+
+@pytest.mark.parametrize("stored", ["csr", "csc", "dcsr"])
+@pytest.mark.parametrize("columns", [[2, 0, 1, 1], [0, 2, 2, 1], [0, 1, 2, 0]], ids=["unsorted", "repeated", "sorted"])
+def test_rows_are_sorted_and_summed_where_pytorch_has_left_them_as_given(build, stored, columns):
+    values = torch.tensor([1.0, 2.0, 3.0, 4.0])
+    matrix = torch.sparse_csr_tensor([0, 3, 3, 4], columns, values, (3, 3), check_invariants=False)
+    dense = torch.zeros(3, 3).index_put_((torch.tensor([0, 0, 0, 2]), torch.tensor(columns)), values, accumulate=True)
+    generated = build("a = B(i,j) * C(i,j)", dict.fromkeys("BC", stored))
+    assert [generated.run((matrix, matrix), "run_sparse").item() for _ in range(2)] == [dense.square().sum()] * 2
+
+
+@pytest.mark.parametrize(
+    ("matrix", "x", "says"),
+    [
+        (TWO_BY_THREE.to_sparse(), torch.ones(4), r"x must be torch.float32 of shape \(3,\)"),
+        (TWO_BY_THREE.to_sparse(), torch.ones(3, 2), r"not torch.float32 of shape \(3, 2\)"),
+        (TWO_BY_THREE.double().to_sparse(), torch.ones(3), "A must be torch.float32"),
+        (TWO_BY_THREE.to_sparse(1), torch.ones(3), "hybrid"),
+    ],
+)
+def test_operands_that_do_not_fit_are_refused(build, matrix, x, says):
+    with pytest.raises(ValueError, match=says):
+        build("spmv").run((matrix, x), "run_sparse")

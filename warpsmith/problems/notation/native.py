@@ -20,14 +20,16 @@ def write_sparse_entry(plan: Plan) -> list[str]:
         'Any other layout than the stored one is converted."""'
     )
     body = Source(depth=1)
+    for tensor in statement.operands:
+        body.add(f'require_operand("{tensor.name}", {tensor.name}, {as_tuple(tensor.shape)}, torch.{statement.dtype})')
     for tensor in sparse:
         name, layout = tensor.name, tensor.format.torch_layout
         if layout in _ACCESSORS:
             pos, crd = (f"{name}.{accessor}().int()" for accessor in _ACCESSORS[layout])
-            body.add(f"{name} = {name}.to_sparse_{layout}()")
+            body.add(f"{name} = sorted_matrix({name}, torch.sparse_{layout})")
             arrays = f"{pos}, {crd}, {name}.values()"
         else:
-            body.add(f"{name} = {name}.to_sparse_coo().coalesce()")
+            body.add(f"{name} = sorted_entries({name})")
             arrays = pack_call(tensor, f"{name}.indices()", f"{name}.values()")
         body.add(f"{listed(tensor.arrays)} = {arrays}")
     call = f"run({listed(statement.parameters)})"

@@ -123,7 +123,7 @@ def module(docstring: Sequence[str], constants: str, functions: Sequence[str]) -
 def _helpers() -> dict[str, str]:
     """The text of each function in `helpers/`. It is read, not imported, which would load PyTorch."""
     found = {}
-    for name in ("tensors", "inputs", "search", "patterns"):
+    for name in ("tensors", "inputs", "operands", "search", "patterns"):
         text = (files(__package__) / "helpers" / f"{name}.py").read_text(encoding="utf-8")
         lines = text.splitlines()
         for node in ast.parse(text).body:
