@@ -146,6 +146,10 @@ def test_an_input_that_is_changed_in_place(made):
     made("Model = lambda x, y: x.mul_(2) + y\ndef get_inputs():\n    return [torch.rand(1 << 20) for _ in 'xy']")
 
 
+def test_a_strided_input_that_is_changed_in_place(made):
+    made("Model = lambda x: x.relu_()\nn = 1024\ndef get_inputs():\n    return [torch.randn(n, 3 * n)[:, :n]]")
+
+
 @pytest.mark.parametrize(
     ("layer", "shape"),
     [

@@ -35,6 +35,8 @@ def standalone(source: str, path: Path, entry: str = "run") -> str:
     if not all(part.isidentifier() for part in parts):
         raise InputError(f"the entry must be a name, such as `matmul` or `Function.apply`, not {entry!r}")
     bundle = Bundle(path, source)
+    if not bundle.resolve(bundle.main, parts[0]):
+        raise InputError(f"{path} defines no function `{parts[0]}`; --entry names the one to call")
     if entry != "run" or bundle.has_helpers() or is_script(bundle.main.tree):
         source = bundle.write(parts[:1])
     if entry != "run" and "run" in top_level_names(parse(source, str(path))):  # its own `run` must make way

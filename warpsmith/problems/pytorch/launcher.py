@@ -68,6 +68,7 @@ class Launcher(ast.NodeTransformer):
         self.kernels: dict[str, kernels.Kernel] = {}
         self.fused: set[str] = set()  # by the kernels so far, which a later one may finish
         self.helpers: dict[str, str] = {}
+        self.changed = [names[number] for number in trace.instance.survey.changed]
         self.first = names[trace.tensors[0]]
         self.sources: dict[str, str] = {}
         for statement in self.module.body:
@@ -136,7 +137,8 @@ class Launcher(ast.NodeTransformer):
         for extent in given:
             yield f"{extent.name} = {self.names[extent.places[0][0]]}.shape[{extent.places[0][1]}]"
         for extent in given:
-            yield f"assert {min(extent.values)} <= {extent.name} <= {max(extent.values)}"
+            bounds = f"{min(extent.values)} <= {extent.name} <= {max(extent.values)}"
+            yield f'assert {bounds}, "it was made for {bounds}"'
         renamed = {symbol: sympy.Symbol(extent.name) for symbol, extent in trace.symbols.items() if extent.places}
         for symbol, value in trace.shapes.replacements.items():
             if symbol in renamed and value.free_symbols <= renamed.keys() and value.is_polynomial():
@@ -144,8 +146,8 @@ class Launcher(ast.NodeTransformer):
         for remainder in trace.shapes.divisible:
             if remainder.free_symbols <= renamed.keys() and all(part.is_polynomial() for part in remainder.args):
                 yield "assert " + ast.unparse(expression("({}) % ({}) == 0".format(*remainder.xreplace(renamed).args)))
-        for number in trace.changed:
-            yield f"assert {self.names[number]}.is_contiguous()"
+        for name in self.changed:
+            yield f"given_{name} = {name}"
         for number, (name, argument) in enumerate(zip(self.names, arguments, strict=True)):
             if isinstance(argument, Tensor):
                 shape = ", ".join(str(named.get((number, axis), n)) for axis, n in enumerate(argument.shape))
@@ -194,6 +196,8 @@ class Launcher(ast.NodeTransformer):
                 case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), "run")) as launch) if name in self.sources:
                     yield self._launch(self.sources[name], launch, statement.lineno)
                 case ast.Return(ast.Tuple(results)):
+                    for name in self.changed:  # a strided one has been updated in a contiguous copy
+                        yield f"    if {name} is not given_{name}:\n        given_{name}.copy_({name})"
                     yield f"    return {self._returned(results)}"
                 case ast.Assign([target], ast.Call(callee, arguments, keywords)):
                     parts = [ast.unparse(part) for part in [*arguments, *keywords]]

@@ -63,6 +63,7 @@ class Survey(TorchDispatchMode):
         self.shapes: list[torch.Size] = []
         self.convolved: list[torch.Size] = []
         self.random = False
+        self.changed: list[int] = []  # the arguments that are updated in place
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -104,9 +105,11 @@ class Instance:
 
     @functools.cached_property
     def survey(self) -> Survey:
-        survey = Survey()
+        survey, arguments = Survey(), self.arguments
+        versions = {at: value._version for at, value in enumerate(arguments) if isinstance(value, Tensor)}
         with torch.no_grad(), survey:
-            self(*self.arguments)
+            self(*arguments)
+        survey.changed = [at for at, version in versions.items() if arguments[at]._version != version]
         return survey
 
 

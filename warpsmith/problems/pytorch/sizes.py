@@ -74,7 +74,8 @@ def spellings(tree: ast.Module) -> dict[ast.AST, str]:
 def resized(tree: ast.Module, sizes: Mapping[str, int]) -> ast.Module:
     tree, own = copy.deepcopy(tree), find(tree)
     if unknown := sizes.keys() - own.keys():
-        raise ValueError(f"the model has no size named {min(unknown)}, only: {', '.join(own) or 'none'}")
+        others = f", only: {', '.join(own)}" if own else "; make it an integer at the file's top level"
+        raise ValueError(f"the model has no size named {min(unknown)}{others}")
     values = {node: sizes[name] for node, name in spellings(tree).items() if name in sizes}
 
     class Resize(ast.NodeTransformer):

@@ -117,7 +117,6 @@ class Trace:
             self.inputs += [torch.empty(symbol) for symbol in symbols]
             special = DECOMPOSITIONS | {torch.ops.aten.convolution.default: self._convolve}
             self.graph: torch.fx.GraphModule = make_fx(flat, special, tracing_mode="symbolic")(*self.inputs)
-        self.changed = [number for number, tensor in zip(self.tensors, self.inputs, strict=False) if tensor._version]
 
     def _convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None, *how: Any) -> Tensor:
         shape = [self._known.get(values, values[0]) for values in zip(*next(self._convolved), strict=True)]
