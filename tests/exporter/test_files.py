@@ -240,9 +240,65 @@ def test_a_model_is_its_own_reference(home):
         x, gain = torch.randn(batch, width), torch.randn(width)
         torch.testing.assert_close(load("out.py").run(x, gain), x * gain / width)
         assert module.explain(x, gain).startswith("the kernel")
+    with pytest.raises(ValueError, match="no case has weights of these shapes"):  # rather than divide by 512
+        load("out.py").run(torch.randn(7, 96), torch.randn(96))
     new = module.ModelNew(512)
     torch.testing.assert_close(torch.compile(new, fullgraph=True, backend="aot_eager")(x), x * new.gain / 512)
     assert module.SELF_TEST.examine({"batch": 5, "width": 24}, timed=False)["fault"] is None
+
+
+TEMPERED = """
+    import torch
+    batch, width, temperature = 64, 512, 16
+    class Model(torch.nn.Module):
+        def __init__(self, width, temperature, shift=0.0):
+            super().__init__()
+            self.gain, self.temperature, self.shift = torch.nn.Parameter(torch.randn(width)), temperature, shift
+            self.norm = torch.nn.BatchNorm1d(width, affine=False) if {norm} else torch.nn.Dropout(0.0)
+        def forward(self, x, *, twice=False):
+            return {{"y": self.norm(x) * self.gain / self.temperature * (1 + twice) + self.shift, "x": -x}}
+    def get_inputs():
+        return [torch.randn(batch, width)]
+    def get_init_inputs():
+        return [width, temperature]
+    CHECKS = [{{"batch": 3, "width": 20}}, {{"batch": 5, "temperature": 8}}]
+"""
+TEMPERED_KERNEL = """
+    import torch
+    CALLS = []
+    def run(x, gain):
+        CALLS.append(len(x))
+        normed = torch.nn.functional.batch_norm(x, None, None, training=True) if {norm} else x
+        return {{"x": -x, "y": normed * gain / (8 if len(x) == 5 else 16)}}
+"""
+
+
+@pytest.mark.filterwarnings("ignore:No kernel was made")
+@pytest.mark.parametrize("norm", [False, True])
+def test_model_new_is_the_model_whatever_its_arguments_and_mode(home, norm):
+    module = exported(home, TEMPERED.format(norm=norm), TEMPERED_KERNEL.format(norm=norm), model_new=True)
+
+    def served(*made_with, training=True, batch=7, **named):
+        x, (ours, theirs) = torch.randn(batch, 512), (kind(*made_with) for kind in module.ModelNew.__mro__[:2])
+        theirs.load_state_dict(ours.state_dict())
+        module.CALLS.clear()
+        got, expected = (model.train(training)(x, **named) for model in (ours, theirs))
+        assert list(got) == list(expected)
+        torch.testing.assert_close(got, expected)
+        torch.testing.assert_close(
+            *(torch.autograd.grad(y["y"][0].sum(), m.gain) for y, m in [(got, ours), (expected, theirs)])
+        )
+        return bool(module.CALLS)
+
+    assert [served(512, 16), served(512, 16, 0.0), served(512, 8, batch=5)] == [True] * 3
+    assert [served(512, 4), served(512, 16, 1.0), served(512, 16, batch=5), served(512, 8)] == [False] * 4
+    assert not served(512, 16, twice=True)
+    assert served(512, 16, training=False) != norm
+    with pytest.warns(UserWarning, match=r"No kernel was made for Model\(width=512, temperature=4"):
+        module.ModelNew(512, 4)
+    x, gain = torch.randn(9, 96), torch.randn(96)  # of a width that no case has
+    normed = torch.nn.functional.batch_norm(x, None, None, training=True) if norm else x
+    torch.testing.assert_close(module.run(x, gain, twice=True)["y"], normed * gain / 8)
 
 
 def test_its_own_test_finds_a_kernel_that_has_gone_wrong(home, monkeypatch, capsys):

@@ -140,13 +140,14 @@ def _model_problem(path: Path, namespace: Namespace, survey: Survey, model: Mode
 
 def assemble(lineup: Lineup, path: Path, survey: Survey, *, model_new: bool) -> str:
     """All but the header. `path` is the problem's file."""
-    appendix = [exporting.model_new(path, 'define_model({})["Model"]')] if model_new else []
+    appendix = [exporting.model_new(path, guarded=True)] if model_new else []
     wanted = {
         "signatures": ["Strided"],
         "comparing": ["Problem"],
         "dispatching": ["Case", "Device", "Dispatcher", "Winner"],
     }
     wanted |= {"operating": ["Operator"], "testing": ["SelfTest"]} | ({"modelling": ["Models"]} if survey.model else {})
+    wanted |= {"likeness": ["Likeness"]} if model_new else {}
     namespace = Namespace([*OWN_NAMES, "define_model"])
     support, _ = namespace.admit(_support(wanted), "_of_support")
     sections = {f"Kernel {id}": guarded_kernel(namespace, id, source) for id, source in lineup.kernels.items()}

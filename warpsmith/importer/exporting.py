@@ -19,35 +19,47 @@ class ModelNew({base}):
     def __init__(self, *args, **kwargs):
         super().__init__(*args, **kwargs)
 {evaluating}        self._places = [name.rpartition(".")[::2] for name in weights_of(self)]
-
-    def forward(self, *inputs):
-        return run(*inputs, *(getattr(self.get_submodule(owner), name).detach() for owner, name in self._places))
+{likeness}
+    def forward(self, *inputs, **named):
+        arguments = *inputs, *(getattr(self.get_submodule(owner), name) for owner, name in self._places)
+        if named{unlike}:
+            return super().forward(*inputs, **named)
+        return run({passed})
 '''
+LIKENESS = "        self._likeness = Likeness(MODELS, self, ModelNew.__base__, args, kwargs, reads_mode={})\n"
 WITHOUT_WEIGHTS = """\
 class ModelNew(torch.nn.Module):
-    def forward(self, *inputs):
-        return run(*inputs)
+    def forward(self, *inputs, **named):
+        return run(*inputs, **named)
 """
 IMPORTS = "import torch\n\nimport model\nfrom kernel import run\nfrom weights import weights_of\n\n\n"
 MAKERS = ("Model", *sizes.MAKERS)
 
 
-def model_new(problem: Path, base: str) -> str:
-    """The class alone. `base` is an expression for the problem's `Model`."""
-    makers = Bundle(problem, vet_model(problem)).main.makers
+def model_new(problem: Path, *, guarded: bool) -> str:
+    """The class alone. A guarded one leaves to `Model` what its other arguments or modes would change."""
+    makers = (bundle := Bundle(problem, vet_model(problem))).main.makers
     evaluating = any(ast.unparse(statement) == "EVAL = True" for statement in makers.get("EVAL", [])[-1:])
     made = makers["Model"][-1]
     if isinstance(made, ast.Assign) and isinstance(made.value, ast.Call):
         raise InputError(f"`Model` in {problem} is an instance; ModelNew needs a class or a function")
     if not isinstance(made, ast.ClassDef):
         return WITHOUT_WEIGHTS
-    return MODEL_NEW.format(base=base, evaluating="        self.eval()\n" * evaluating)
+    return MODEL_NEW.format(
+        base='define_model({})["Model"]' if guarded else "model.Model",
+        evaluating="        self.eval()\n" * evaluating,
+        likeness=LIKENESS.format(".training" in bundle.write(["Model"])) * guarded,
+        unlike=" or not self._likeness.holds(arguments)" * guarded,
+        passed="*arguments"
+        if guarded
+        else "*(value.detach() if torch.is_tensor(value) else value for value in arguments)",
+    )
 
 
 def with_model_new(kernel: str, problem: Path) -> str:
     model = Bundle(problem, vet_model(problem)).write(["Model"])
     given = {"kernel": kernel, "model": model, "weights": read_source(PYTORCH / "weights.py")}
-    return Bundle(Path("model_new.py"), IMPORTS + model_new(problem, "model.Model"), given).write(["ModelNew", "run"])
+    return Bundle(Path("model_new.py"), IMPORTS + model_new(problem, guarded=False), given).write(["ModelNew", "run"])
 
 
 def model_as_function(problem: Path, namespace: Namespace) -> str:

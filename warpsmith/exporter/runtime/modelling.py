@@ -1,12 +1,14 @@
 """The reference and the inputs of a problem that is a PyTorch model."""
 
+import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from warpsmith.problems.pytorch.weights import settle, weights_of
 
@@ -49,11 +51,7 @@ class Models:
         self.known.append((shapes_of(arguments), sizes))
         return arguments
 
-    def reference(self, *arguments: Any) -> Any:
-        """Other inputs, such as another batch, get the first model that has weights of these shapes."""
-        shapes, count = shapes_of(arguments), len(arguments) - len(self.weights)
-        first = len(shapes) - len(self.weights)
-        _, sizes = max(self.known, key=lambda known: (known[0] == shapes, known[0][first:] == shapes[first:]))
+    def _model(self, sizes: Sizes) -> Any:
         if (key := repr(sizes)) not in self.built:
             with _disable_current_modes():
                 try:
@@ -61,7 +59,41 @@ class Models:
                         self.built[key] = self._build(self.define(sizes))
                 except (RuntimeError, TypeError):  # its constructor needs values
                     self.built[key] = self._build(self.define(sizes))
+        return self.built[key]
+
+    def _call(self, sizes: Sizes, arguments: Sequence[Any], named: dict[str, Any]) -> Any:
         if not self.weights:
-            return self.built[key](*arguments)
+            return self._model(sizes)(*arguments, **named)
+        count = len(arguments) - len(self.weights)
         weights = dict(zip(self.weights, arguments[count:], strict=True))
-        return torch.func.functional_call(self.built[key], weights, arguments[:count])
+        return torch.func.functional_call(self._model(sizes), weights, tuple(arguments[:count]), named)
+
+    def having(self, shapes: Shapes) -> list[tuple[Shapes, Sizes]]:
+        """The cases whose weights are as the last of these shapes."""
+        count = len(self.weights)
+        return [case for case in self.known if not count or case[0][-count:] == shapes[-count:]]
+
+    @functools.cached_property
+    def _follows_its_weights(self) -> bool:
+        """Whether the first model serves for other weights too. It does not if it keeps a size, as in a scale."""
+        first = self.having(self.known[0][0])
+        others = [sizes for shapes, sizes in self.known if (shapes, sizes) not in first][-1:]
+        with contextlib.suppress(Exception), _disable_current_modes(), torch.random.fork_rng([]), torch.device("cpu"):
+            for sizes in others:
+                arguments = self.make_inputs(**sizes)
+                copies = [tree_map_only(Tensor, Tensor.clone, arguments) for _ in range(2)]
+                results = [self._call(one, own, {}) for one, own in zip((sizes, first[0][1]), copies, strict=True)]
+                torch.testing.assert_close(*map(tree_leaves, results), equal_nan=True)
+                return True
+        return False
+
+    def reference(self, /, *arguments: Any, **named: Any) -> Any:
+        """Other inputs, such as another batch, get the first model that has weights of these shapes."""
+        if cases := self.having(shapes := shapes_of(arguments)):
+            return self._call(max(cases, key=lambda case: case[0] == shapes)[1], arguments, named)
+        given = [size for shape in shapes[-len(self.weights) :] for size in shape]
+        seen = ([size for shape in case[-len(self.weights) :] for size in shape] for case, _ in self.known)
+        columns = zip(given, map(set, zip(*seen, strict=False)), strict=False)
+        if not (all(len(sizes) > 1 or size in sizes for size, sizes in columns) and self._follows_its_weights):
+            raise ValueError("no case has weights of these shapes, and the model may depend on them; add such a case")
+        return self._call(self.known[0][1], arguments, named)

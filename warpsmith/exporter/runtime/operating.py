@@ -46,7 +46,7 @@ def arranged(form: Any, outputs: Iterator[Any]) -> Any:
     if form is list or form is tuple:
         return form(outputs)
     if isinstance(form, dict):
-        return {name: arranged(form[name], outputs) for name in sorted(form)}
+        return dict.fromkeys(form) | {name: arranged(form[name], outputs) for name in sorted(form)}
     return None if form is None else type(form)([arranged(part, outputs) for part in form])
 
 
