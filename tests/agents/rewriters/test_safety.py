@@ -83,6 +83,11 @@ DECLINED = {
     "a row is sorted": (["row_tiles"], kernel(f"{ROW}tl.store(y + at, tl.sort(v))")),
     "all rows write one place": (["row_tiles"], kernel(f"{ROW}tl.store(y, tl.sum(v))")),
     "a size is used as a tensor": (["constant_sizes"], kernel(f"{COPY}\ntl.store(y, n.to(tl.float32))")),
+    "a size widens a loaded index": (["constant_sizes"], kernel("code = tl.load(x)\ntl.store(y + code * n, 1)")),
+    "a grid is changed after it is made": (
+        ["persistent", "coarsening"],
+        kernel(launch="grid = [1]\nif n > 64:\n    grid[0] = triton.cdiv(n, 64)\nkernel[grid](x, y, n, B=64)"),
+    ),
     "a negative size is divided": (["constant_sizes"], kernel(f"{COPY}\ntl.store(y, (B - n) // 3)")),
     "the author chose the hints": (
         ["cache_hints"],
@@ -107,6 +112,8 @@ def test_declines(name, why):
         ("even_masks", kernel(), '"EVEN_N": lambda args: args["n"] % args["B"] == 0'),
         ("even_masks", kernel("tl.store(y, 0, tl.arange(0, B) < n)"), 'lambda args: args["n"] >= args["B"]'),
         ("constant_sizes", kernel(), "def kernel(x, y, n: tl.constexpr, B: tl.constexpr):"),
+        ("constant_sizes", kernel("tl.store(y + tl.load(x).to(tl.int64) * n, 1)"), "n: tl.constexpr"),
+        ("persistent", kernel(launch="grid = [n]\nkernel[grid](x, y, n, B=64)"), "grid = (min(n, "),
         ("cache_hints", kernel(), "tl.load(x + at, at < n, eviction_policy=STREAMED_POLICY)"),
         ("cache_hints", kernel("tl.store(y, tl.load(x))"), "tl.load(x, eviction_policy=REUSED_POLICY)"),
         ("row_tiles", kernel(f"{ROW}tl.store(y + at, tl.cumsum(v, 0))"), "tl.cumsum(v, -1), mask=live)"),

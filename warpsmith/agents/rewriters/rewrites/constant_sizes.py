@@ -52,7 +52,10 @@ def pointers(kernel: Kernel) -> set[str]:
 
 
 def needed_as_tensors(kernel: Kernel) -> Iterator[str]:
-    """A constant has no methods, and its negative quotients round down where a tensor's round to zero."""
+    """A constant has no methods, and its negative quotients round down where a tensor's round to zero.
+
+    Nor does it widen an integer of 8 or 16 bits that it meets.
+    """
     for part in (kernel, *kernel.helpers):
         for node in ast.walk(part.function):
             match node:
@@ -60,6 +63,29 @@ def needed_as_tensors(kernel: Kernel) -> Iterator[str]:
                     yield name
                 case ast.BinOp(left, ast.FloorDiv() | ast.Mod()) if may_be_negative(left):
                     yield from (name.id for name in syntax.names(left))
+            operands: list[ast.expr] = []
+            match node:
+                case ast.BinOp(left, operator, right) if not isinstance(operator, ast.Div):
+                    operands = [left, right]
+                case ast.AugAssign(ast.expr() as left, operator, right) if not isinstance(operator, ast.Div):
+                    operands = [left, right]
+                case ast.Call(args=arguments) if any(called(node) == one.function.name for one in kernel.helpers):
+                    operands = arguments
+            if any(may_be_narrow(part, operand, set()) for operand in operands):
+                yield from (name.id for operand in operands for name in syntax.names(operand))
+
+
+def may_be_narrow(kernel: Kernel, node: ast.AST, followed: set[str]) -> bool:
+    """A loaded value may have any type, until it is cast."""
+    match node:
+        case ast.Call(ast.Attribute(attr="to"), [dtype, *_]):
+            return not ast.unparse(dtype).endswith(("32", "64"))
+        case ast.Call() if called(node) == "load":
+            return True
+        case ast.Name(name) if name not in followed:
+            followed.add(name)
+            return any(may_be_narrow(kernel, value, followed) for value in kernel.bindings.get(name, []))
+    return any(may_be_narrow(kernel, child, followed) for child in ast.iter_child_nodes(node))
 
 
 def may_be_negative(node: ast.expr) -> bool:

@@ -44,7 +44,10 @@ class Launch:
         """The sizes of the grid, if their text means the same at the launch as where it stands."""
         grid: ast.AST | None = self.grid
         if isinstance(grid, ast.Name):
+            uses = [use for use in syntax.names(self.host.function) if use.id == grid.id and type(use.ctx) is ast.Load]
             grid = self.host.definition(grid) or self.host.origin(grid.id, grid)
+            if isinstance(grid, ast.List) and any(getattr(self.host.parents[u], "slice", None) is not u for u in uses):
+                return None  # a list may have been changed since
         match grid:
             case (
                 ast.Lambda(ast.arguments(args=[meta]), sizes)
