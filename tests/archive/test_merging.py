@@ -2,10 +2,12 @@ import lzma
 from pathlib import Path
 
 import pytest
-from samples import GPU, KERNEL, NO_GPU, candidate, open_shelf, timed
+from samples import GPU, KERNEL, NO_GPU, PROBLEM, candidate, open_shelf, timed, write_problem
 
 import warpsmith
+from warpsmith import targets
 from warpsmith.archive import Archive
+from warpsmith.problems.files import read_problem
 from warpsmith.records import Exchange, Result, Verdict
 
 SEED = candidate()
@@ -80,3 +82,45 @@ def test_an_archive_of_format_1_opens_and_merges_whole(home):
             assert len(archive.exchanges("reply NOT NULL")) == 34
         champion = warpsmith.show("9ad3f6a36f8e", archive=path)
         assert max(found.result.speedup.value for found in champion.appearances if found.result.speedup) > 1.34
+
+
+def evolved(folder, part, archive="warpsmith.db"):
+    """Enters `part/silu`, a problem and a kernel of its own, and gives the name that it gets."""
+    if not (problem := folder / part / "silu/problem.py").exists():
+        (folder / part).mkdir()
+        write_problem(problem.parent).with_name("problem.py").write_text(f"{PROBLEM}PART = {part!r}\n")
+    with Archive(folder / archive, create=True) as opened:
+        shelf = opened.open_shelf(read_problem(problem), GPU, targets.find(GPU.target))
+        seed = candidate(f"{KERNEL}BY = {part, folder.name}\n").model_copy(update={"problem": shelf.problem})
+        child = seed.model_copy(update={"source": f"{seed.source}EDIT = 1\n", "parent": seed.id})
+        shelf.record(seed, timed(1.0))
+        shelf.record(child, timed(len(folder.name), standing="confirmed"), crowned=True)
+    return shelf.problem
+
+
+@pytest.mark.parametrize("theirs", [["bwd"], ["bwd", "fwd"], ["bwd", "new"]])
+def test_namesakes_are_merged_by_what_they_are_and_not_by_their_number(home, other, theirs):
+    assert [evolved(home, part) for part in ("fwd", "bwd")] == ["silu", "silu-2"]
+    for part in theirs:
+        evolved(other, part)
+    assert warpsmith.merge(other / "warpsmith.db")["candidates"] == 2 * len(theirs)
+    assert not any(warpsmith.merge(other / "warpsmith.db").values())
+    names = {"silu": "fwd", "silu-2": "bwd", "silu-3": "new"}
+    for row in warpsmith.leaderboard():
+        shown = warpsmith.show(row["id"])
+        assert f"BY = ('{names[row['problem']]}'" in shown.candidate.source
+        assert shown.candidate.id == shown.lineage[-1].id == row["id"]
+    assert len(warpsmith.leaderboard()) == 4 + 2 * len(theirs)
+
+
+def test_a_moved_problem_keeps_its_name_and_leaves_its_namesake_alone(home):
+    assert [evolved(home, part) for part in ("fwd", "bwd")] == ["silu", "silu-2"]
+    (home / "fwd").rename(home / "forward")
+    assert [evolved(home, part) for part in ("bwd", "forward")] == ["silu-2", "silu"]
+
+
+def test_problems_are_found_through_a_link_to_the_archive(home, other):
+    (other / "link.db").symlink_to(home / "warpsmith.db")
+    assert [evolved(other, part, "link.db") for part in ("fwd", "bwd")] == ["silu", "silu-2"]
+    (other / "fwd/silu/problem.py").write_text(PROBLEM)
+    assert {row["standing"] for row in warpsmith.leaderboard("silu", archive=other / "link.db")} == {"stale"}

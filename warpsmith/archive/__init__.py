@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from warpsmith import seeds
-from warpsmith.archive import ranking
+from warpsmith.archive import ranking, renaming
 from warpsmith.archive.database import Database
 from warpsmith.archive.ranking import ContestRow, Row, Winners
 from warpsmith.archive.shelf import Shelf, read_candidate, read_exchanges
@@ -31,7 +31,7 @@ class Archive:
 
     def problem_path(self, name: str) -> Path:
         [(path, bundled)] = self.database.query("SELECT path, bundled FROM problems WHERE name = ?", name)
-        return Path(seeds.FOLDER if bundled else self.database.path.absolute().parent, path)
+        return Path(seeds.FOLDER if bundled else self.database.path.resolve().parent, path)
 
     def _digest_now(self, name: str) -> str:
         """That of the file as it is now, or of its last use where this machine has no such file."""
@@ -49,13 +49,13 @@ class Archive:
     def _name_for(self, problem: Problem) -> str:
         """Two problems that share a name, but neither a file nor their content, are kept apart."""
         known = self.problems()
-        for name in itertools.chain([problem.name], (f"{problem.name}-{n}" for n in itertools.count(2))):
-            if name not in known:
-                break
-            path = self.problem_path(name)
-            if not path.exists() or path.samefile(problem.path) or self._digest_now(name) == problem.digest:
-                break
-        return name
+        paths = {name: self.problem_path(name) for name in known if problem.name in (name, renaming.stem(name))}
+        fitting = itertools.chain(
+            (name for name, path in paths.items() if path.exists() and path.samefile(problem.path)),
+            (name for name in paths if self._digest_now(name) == problem.digest),
+            (name for name, path in paths.items() if not path.exists()),  # it has moved, and changed too
+        )
+        return next(fitting, None) or renaming.unused(problem.name, known)
 
     def open_shelf(self, problem: Problem, venue: Venue, target: Target) -> Shelf:
         bundled = problem.path.is_relative_to(seeds.FOLDER)

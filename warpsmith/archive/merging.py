@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from warpsmith.archive.database import Database, address
+from warpsmith.archive.renaming import named_as_in
 from warpsmith.errors import InputError
 
 COUNTED = ("candidates", "results", "exchanges")
@@ -15,7 +16,11 @@ def merge(database: Database, other: Path) -> dict[str, int]:
     """Gives the number of new rows by table. Where both have a result, this archive's stays."""
     if other.samefile(database.path):
         raise InputError(f"{other} is the archive itself")
+    with named_as_in(database, other) as renamed:
+        return _copy_rows(database, renamed)
 
+
+def _copy_rows(database: Database, other: Path) -> dict[str, int]:
     def counts() -> list[int]:
         return [database.query(f"SELECT count(*) FROM main.{table}")[0][0] for table in COUNTED]
 
