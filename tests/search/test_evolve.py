@@ -118,7 +118,9 @@ def test_several_models_share_a_run(seed):
 
 def test_a_cap_ends_the_spending(seed):
     with Endpoint(completion("no", usage=(3000, 500))) as endpoint:
-        assert with_model(seed, endpoint, max_tokens=9000).tokens == 3500 * len(endpoint.requests) == 7000
+        run = with_model(seed, endpoint, max_tokens=10_500)
+    assert run.tokens == 3500 * len(endpoint.requests) == 7000
+    assert run.ended.endswith("under the cap on tokens or cost")
 
 
 def test_an_endpoint_that_refuses_is_bad_input(seed):

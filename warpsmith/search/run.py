@@ -121,7 +121,8 @@ class Run:
                 ended = self.loop.run()
             except KeyboardInterrupt:
                 ended = INTERRUPTED
-            return self._progress(ended)
+            capped = "; no further call fitted under the cap on tokens or cost"
+            return self._progress(ended + capped if self.meter.has_refused and ended != INTERRUPTED else ended)
 
     def _review(self) -> bool:
         """Gives each venue a search, with lanes for the devices that it has now."""

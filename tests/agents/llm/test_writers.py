@@ -196,3 +196,16 @@ def test_command():
         Command("yes").write(PROMPT)
     with pytest.raises(InputError, match="no program"):
         Command("no-such-program")
+
+
+def test_a_command_that_echoes_the_key_does_not_give_it_away(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-not-a-real-key")
+    assert Command("printenv OPENAI_API_KEY").write(PROMPT).text == "[key]\n"
+    with pytest.raises(Unavailable, match=r"status 1: \[key\]$"):
+        Command("sh -c 'printenv OPENAI_API_KEY >&2; exit 1'").write(PROMPT)
+
+
+def test_a_reply_length_that_was_set_is_never_cut_to_fit():
+    meter = Meter(Settings(max_tokens=9000, reply_tokens=10_000))
+    with pytest.raises(Spent):
+        meter.reserve("m", "")

@@ -9,7 +9,8 @@ import subprocess
 import tempfile
 import time
 
-from warpsmith.agents.llm.writers import REPLY_SECONDS, Reply, Unavailable
+from warpsmith.agents.base import Spent
+from warpsmith.agents.llm.writers import REPLY_SECONDS, Reply, Unavailable, without_key
 from warpsmith.errors import InputError
 from warpsmith.lifetime import die_with_parent
 from warpsmith.limits import REPLY_BYTES
@@ -29,8 +30,10 @@ class Command:
         if not (self.words and shutil.which(self.words[0])):
             raise InputError(f"the agent command {command!r} names no program that can be run")
         self._running: set[subprocess.Popen[bytes]] = set()
+        self._closed = False
 
     def close(self) -> None:
+        self._closed = True
         for process in list(self._running):
             self._end(process)
 
@@ -57,11 +60,13 @@ class Command:
                     time.sleep(0.02)
                 self._end(process)
                 self._running.remove(process)
+            if self._closed:
+                raise Spent
             if reply.tell() > REPLY_BYTES:
                 raise Unavailable(f"the agent command printed more than the limit of {REPLY_BYTES >> 20} MiB")
             if process.returncode:
-                errors.seek(max(0, errors.tell() - 300))
-                said = " ".join(errors.read().decode(errors="replace").split())
+                errors.seek(max(0, errors.tell() - 3000))
+                said = " ".join(without_key(errors.read().decode(errors="replace")).split())[-300:]
                 raise Unavailable(f"the agent command ended with status {process.returncode}: {said}")
             reply.seek(0)
-            return Reply(reply.read().decode(errors="replace"))
+            return Reply(without_key(reply.read().decode(errors="replace")))

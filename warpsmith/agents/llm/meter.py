@@ -9,7 +9,7 @@ from warpsmith.agents.base import Spent
 from warpsmith.errors import InputError
 from warpsmith.settings import Settings
 
-USUAL_REPLY_TOKENS, SHORTEST_USEFUL_REPLY = 16_000, 500
+USUAL_REPLY_TOKENS, SHORTEST_USEFUL_REPLY = 16_000, 2_000
 PRICE = re.compile(r"(?:(.+)=)?(\d+\.?\d*|\.\d+)/(\d+\.?\d*|\.\d+)")
 
 
@@ -20,7 +20,7 @@ class Usage(NamedTuple):
 
 class Meter:
     def __init__(self, settings: Settings) -> None:
-        self.tokens, self.cost = 0, 0.0
+        self.tokens, self.cost, self.has_refused = 0, 0.0, False
         self._settings, self._held = settings, list[tuple[str, Usage]]()
         self._changed = threading.Condition()
         self._prices: dict[str | None, tuple[float, float]] = {}
@@ -51,7 +51,9 @@ class Meter:
         wanted = self._settings.reply_tokens or (USUAL_REPLY_TOKENS if capped else 0)
         with self._changed:
             self._changed.wait_for(lambda: not self._held or self._affordable(model, input_tokens) >= wanted)
-            if (allowed := min(wanted, self._affordable(model, input_tokens))) < min(wanted, SHORTEST_USEFUL_REPLY):
+            least = self._settings.reply_tokens or min(wanted, SHORTEST_USEFUL_REPLY)
+            if (allowed := min(wanted, self._affordable(model, input_tokens))) < least:
+                self.has_refused = True
                 raise Spent
             self._held.append((model, most := Usage(input_tokens, int(allowed))))
         return most

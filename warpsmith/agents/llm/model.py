@@ -12,7 +12,7 @@ from openai.lib import rate_limit_retry_budget
 from pydantic import BaseModel, Field, ValidationError
 
 from warpsmith.agents.llm.meter import Meter, Usage
-from warpsmith.agents.llm.writers import REPLY_SECONDS, PromptTooLong, Reply, Unavailable
+from warpsmith.agents.llm.writers import REPLY_SECONDS, PromptTooLong, Reply, Unavailable, without_key
 from warpsmith.errors import InputError
 from warpsmith.limits import REPLY_BYTES
 from warpsmith.prompts import Prompt
@@ -77,17 +77,17 @@ class Model:
     def __init__(self, model: str, settings: Settings, meter: Meter) -> None:
         self.name, self.model, self.settings, self.meter = f"llm:{model}", model, settings, meter
         url = (settings.base_url or os.environ.get("OPENAI_BASE_URL", "")).strip()
-        self._key = os.environ.get("OPENAI_API_KEY", "").strip()
-        if not (self._key.isascii() and self._key.isprintable()):
+        key = os.environ.get("OPENAI_API_KEY", "").strip()
+        if not (key.isascii() and key.isprintable()):
             raise InputError("OPENAI_API_KEY holds a character that no key has")
-        if not (url or self._key):
+        if not (url or key):
             raise InputError(f"the model {model} needs OPENAI_API_KEY, or --base-url for another endpoint")
         if url and not url.startswith(("http://", "https://")):
             raise InputError(f"the endpoint {url} is no URL; write it as in http://localhost:8000/v1")
         try:
             self.client = openai.OpenAI(
                 base_url=url or OPENAI_URL,
-                api_key=self._key or "none",
+                api_key=key or "none",
                 max_retries=FIRST_RETRIES,
                 timeout=httpx2.Timeout(REPLY_SECONDS, connect=5.0),
                 http_client=Http(follow_redirects=False),
@@ -99,14 +99,11 @@ class Model:
     def close(self) -> None:
         self.client.close()
 
-    def _without_key(self, text: str) -> str:
-        return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
-
     def write(self, prompt: Prompt) -> Reply:
         reserved, used = self.meter.reserve(self.model, str(prompt)), Usage()
         try:
             completion = self._complete(prompt, reserved.output_tokens)
-            text = self._without_key(completion.text)
+            text = without_key(completion.text)
             used = Usage(
                 completion.count("prompt_tokens", len(str(prompt)) // 3),
                 completion.count("completion_tokens", min(len(text) // 3, reserved.output_tokens or len(text))),
@@ -117,7 +114,7 @@ class Model:
         finally:
             self.meter.settle(self.model, reserved, used)
         self.client.max_retries = RETRIES
-        return Reply(text, used, self.meter.price(self.model, used), self._without_key(completion.fault))
+        return Reply(text, used, self.meter.price(self.model, used), without_key(completion.fault))
 
     def _complete(self, prompt: Prompt, most_tokens: int) -> Completion:
         for attempt in range(self.client.max_retries + 1):
@@ -163,4 +160,4 @@ class Model:
 
     def _unavailable(self, what: str, *, lasting: bool = False) -> Unavailable:
         url = self.client.base_url.copy_with(userinfo=b"", query=None)
-        return Unavailable(" ".join(self._without_key(f"the endpoint {url} {what}").split())[:500], lasting=lasting)
+        return Unavailable(" ".join(without_key(f"the endpoint {url} {what}").split())[:500], lasting=lasting)

@@ -1,11 +1,17 @@
 """What is asked of whoever answers a prompt."""
 
+import os
 from typing import NamedTuple, Protocol
 
 from warpsmith.agents.llm.meter import Usage
 from warpsmith.prompts import Prompt
 
 REPLY_SECONDS = 900.0
+
+
+def without_key(text: str) -> str:
+    key = os.environ.get("OPENAI_API_KEY", "").strip()
+    return text.replace(key, "[key]") if len(key) >= 8 else text
 
 
 class Reply(NamedTuple):
