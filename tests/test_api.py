@@ -35,9 +35,12 @@ def test_a_wrong_argument_is_named_before_anything_is_written(home, call, says):
 def test_a_problems_folder_goes_before_the_bundled_seed_of_its_name(home, monkeypatch):
     (folder := home / "gemm").mkdir()
     assert seeds.locate("gemm") == seeds.FOLDER / "gemm/tlx.py"  # as with a folder of results
+    assert seeds.locate_problem("gemm", Path()) == seeds.FOLDER / "gemm/problem.py"
     (folder / "problem.py").touch()
     with pytest.raises(warpsmith.InputError, match="no seed"):
         warpsmith.check("gemm")
+    with pytest.raises(warpsmith.InputError, match="no archive"):
+        warpsmith.export("gemm", "out.py")
     (folder / "seed.py").touch()
     assert (seeds.locate("gemm"), seeds.understudies("gemm")) == (Path("gemm/seed.py"), [])
     monkeypatch.chdir(seeds.FOLDER)

@@ -137,6 +137,8 @@ def test_merged_winners_stay_out_where_they_are_refused(shipped, home):
     assert warpsmith.leaderboard(shipped=False) == []
     with pytest.raises(warpsmith.InputError, match="has been measured"):
         warpsmith.export("silu", "out.py", shipped=False)
+    with pytest.raises(warpsmith.InputError, match="only shipped results"):
+        warpsmith.export(WINNER.id, "out.py", shipped=False)
     warpsmith.report("report.html", shipped=False)
     assert WINNER.id not in (home / "report.html").read_text()
 

@@ -278,9 +278,12 @@ TEMPERED_KERNEL = """
 def test_model_new_is_the_model_whatever_its_arguments_and_mode(home, norm):
     module = exported(home, TEMPERED.format(norm=norm), TEMPERED_KERNEL.format(norm=norm), model_new=True)
 
-    def served(*made_with, training=True, batch=7, **named):
+    def served(*made_with, training=True, batch=7, change=None, **named):
         x, (ours, theirs) = torch.randn(batch, 512), (kind(*made_with) for kind in module.ModelNew.__mro__[:2])
         theirs.load_state_dict(ours.state_dict())
+        for model in (ours, theirs) if change else ():
+            model(x)
+            change(model)
         module.CALLS.clear()
         got, expected = (model.train(training)(x, **named) for model in (ours, theirs))
         assert list(got) == list(expected)
@@ -293,12 +296,70 @@ def test_model_new_is_the_model_whatever_its_arguments_and_mode(home, norm):
     assert [served(512, 16), served(512, 16, 0.0), served(512, 8, batch=5)] == [True] * 3
     assert [served(512, 4), served(512, 16, 1.0), served(512, 16, batch=5), served(512, 8)] == [False] * 4
     assert not served(512, 16, twice=True)
+    assert served(512, 16, change=lambda model: setattr(model, "label", "its own"))
+    assert not served(512, 16, change=lambda model: setattr(model, "temperature", 3))
+    assert not served(512, 16, change=lambda model: setattr(model, "norm", torch.nn.GELU()))
+    assert not served(512, 16, change=lambda model: model.norm.register_forward_hook(lambda _, x, y: 2 * y))
     assert served(512, 16, training=False) != norm
-    with pytest.warns(UserWarning, match=r"No kernel was made for Model\(width=512, temperature=4"):
+    new, x = module.ModelNew(512, 16), torch.randn(7, 512)
+    compiled = torch.compile(new, fullgraph=True, backend="aot_eager")
+    for training in (True, False):
+        new.train(training)
+        torch.testing.assert_close(compiled(x), module.ModelNew.__base__.forward(new, x))
+    with pytest.warns(UserWarning, match="No kernel was made"):
         module.ModelNew(512, 4)
     x, gain = torch.randn(9, 96), torch.randn(96)  # of a width that no case has
     normed = torch.nn.functional.batch_norm(x, None, None, training=True) if norm else x
     torch.testing.assert_close(module.run(x, gain, twice=True)["y"], normed * gain / 8)
+
+
+@pytest.mark.filterwarnings("ignore:No kernel was made")
+def test_model_new_compares_the_objects_that_it_is_made_with(home):
+    model = """
+        import torch
+        class Config:
+            def __init__(self, scale):
+                self.scale = scale
+        class Scale(torch.nn.Module):
+            def __init__(self, by):
+                super().__init__()
+                self.function = lambda x: x * by
+            def forward(self, x):
+                return self.function(x)
+        class Model(torch.nn.Module):
+            def __init__(self, config, inner):
+                super().__init__()
+                self._config, self.inner = config, inner
+            def forward(self, x):
+                return self.inner(x) * self._config.scale
+        def get_inputs():
+            return [torch.randn(64)]
+        def get_init_inputs():
+            return [Config(2.0), Scale(3.0)]
+    """
+    module = exported(home, model, "CALLS = []\ndef run(x):\n    CALLS.append(1)\n    return x * 6\n", model_new=True)
+    users, x = load("silu/problem.py"), torch.randn(64)
+    for scale, by in [(2.0, 3.0), (2.0, 5.0), (4.0, 3.0)]:
+        module.CALLS.clear()
+        torch.testing.assert_close(module.ModelNew(users.Config(scale), users.Scale(by))(x), x * scale * by)
+        assert bool(module.CALLS) == (scale * by == 6)
+
+
+def test_model_new_is_refused_where_it_would_lose_state(home):
+    model = """
+        import torch
+        class Model(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.register_buffer("total", torch.zeros(64))
+            def forward(self, x):
+                self.total = self.total + x
+                return self.total
+        def get_inputs():
+            return [torch.randn(64)]
+    """
+    with pytest.raises(warpsmith.InputError, match="assigns to total"):
+        exported(home, model, "def run(x, total):\n    return total + x\n", model_new=True)
 
 
 def test_its_own_test_finds_a_kernel_that_has_gone_wrong(home, monkeypatch, capsys):

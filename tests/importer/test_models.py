@@ -147,7 +147,7 @@ def test_an_input_that_is_changed_in_place(made):
 
 
 def test_a_strided_input_that_is_changed_in_place(made):
-    made("Model = lambda x: x.relu_()\nn = 1024\ndef get_inputs():\n    return [torch.randn(n, 3 * n)[:, :n]]")
+    made("Model = lambda x: x.data.relu_() + 1\nn = 1024\ndef get_inputs():\n    return [torch.randn(n, 3 * n)[:, :n]]")
 
 
 @pytest.mark.parametrize(

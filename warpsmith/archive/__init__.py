@@ -126,6 +126,10 @@ class Archive:
             raise InputError(
                 f"{'several candidates start with' if len(found) > 1 else 'no candidate has the id'} {prefix!r}"
             )
+        venues = "SELECT toolchain FROM results JOIN contests ON contests.id = contest WHERE candidate = ?"
+        shipped = [one.endswith(ranking.SHIPPED) for (one,) in self.database.query(venues, found[0][0])]
+        if self._own_only and shipped and all(shipped):
+            raise InputError(f"{found[0][0]} has only shipped results, which --no-shipped leaves out")
         return read_candidate(self.database, found[0][0])
 
     def lineage(self, candidate: Candidate) -> list[Candidate]:

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
+from warpsmith import seeds
 from warpsmith.archive import Archive, database
 from warpsmith.errors import InputError
 from warpsmith.settings import Settings
@@ -26,11 +27,12 @@ def reading(
 ) -> Iterator[Archive]:
     """The archive in which to look for `what`, a problem or an id.
 
-    Where `shipped` is None, the shipped one stands in for an archive that was never named and is not there.
+    Where `shipped` is None, the shipped one stands in for an archive that was never named and is not there,
+    unless `what` is a problem's folder.
     """
     own, own_only = settings.archive, shipped is False
     if shipped is None:
-        shipped = "archive" not in settings.model_fields_set and not own.exists()
+        shipped = "archive" not in settings.model_fields_set and not (own.exists() or (what and seeds.is_users(what)))
     if output and output.exists() and own.exists() and output.samefile(own):
         raise InputError(f"{output} is the archive")
     with Archive(database.SHIPPED if shipped else own, own_only=own_only) as archive:

@@ -140,6 +140,8 @@ def _model_problem(path: Path, namespace: Namespace, survey: Survey, model: Mode
 
 def assemble(lineup: Lineup, path: Path, survey: Survey, *, model_new: bool) -> str:
     """All but the header. `path` is the problem's file."""
+    if model_new and survey.model and (rebound := survey.model.rebound):
+        raise InputError(f"ModelNew would lose what `forward` assigns to {rebound[0]}; update it in place, with copy_")
     appendix = [exporting.model_new(path, guarded=True)] if model_new else []
     wanted = {
         "signatures": ["Strided"],

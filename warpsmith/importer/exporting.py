@@ -19,14 +19,19 @@ class ModelNew({base}):
     def __init__(self, *args, **kwargs):
         super().__init__(*args, **kwargs)
 {evaluating}        self._places = [name.rpartition(".")[::2] for name in weights_of(self)]
-{likeness}
+{forward}'''
+BARE_FORWARD = """
+    def forward(self, *inputs):
+        return run(*inputs, *(getattr(self.get_submodule(owner), name).detach() for owner, name in self._places))
+"""
+GUARDED_FORWARD = """\
+        self._likeness = Likeness(MODELS, self, reads_mode={})
+
     def forward(self, *inputs, **named):
-        arguments = *inputs, *(getattr(self.get_submodule(owner), name) for owner, name in self._places)
-        if named{unlike}:
+        if not self._likeness.holds(self, inputs):
             return super().forward(*inputs, **named)
-        return run({passed})
-'''
-LIKENESS = "        self._likeness = Likeness(MODELS, self, ModelNew.__base__, args, kwargs, reads_mode={})\n"
+        return run(*inputs, *(getattr(self.get_submodule(owner), name) for owner, name in self._places), **named)
+"""
 WITHOUT_WEIGHTS = """\
 class ModelNew(torch.nn.Module):
     def forward(self, *inputs, **named):
@@ -37,7 +42,7 @@ MAKERS = ("Model", *sizes.MAKERS)
 
 
 def model_new(problem: Path, *, guarded: bool) -> str:
-    """The class alone. A guarded one leaves to `Model` what its other arguments or modes would change."""
+    """The class alone. A guarded one leaves to `Model` what other settings or modes would change."""
     makers = (bundle := Bundle(problem, vet_model(problem))).main.makers
     evaluating = any(ast.unparse(statement) == "EVAL = True" for statement in makers.get("EVAL", [])[-1:])
     made = makers["Model"][-1]
@@ -48,11 +53,7 @@ def model_new(problem: Path, *, guarded: bool) -> str:
     return MODEL_NEW.format(
         base='define_model({})["Model"]' if guarded else "model.Model",
         evaluating="        self.eval()\n" * evaluating,
-        likeness=LIKENESS.format(".training" in bundle.write(["Model"])) * guarded,
-        unlike=" or not self._likeness.holds(arguments)" * guarded,
-        passed="*arguments"
-        if guarded
-        else "*(value.detach() if torch.is_tensor(value) else value for value in arguments)",
+        forward=GUARDED_FORWARD.format(".training" in bundle.write(["Model"])) if guarded else BARE_FORWARD,
     )
 
 

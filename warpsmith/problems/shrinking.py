@@ -1,7 +1,7 @@
 """Derives small cases from a large one."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from warpsmith.problems.definition import Parameters
 
@@ -56,15 +56,20 @@ def derive(case: Parameters, elements: Count, limit: int) -> Iterator[Parameters
             yield parameters
 
 
-def wide(case: Parameters, elements: Count, width: Count, limit: int) -> Parameters | None:
+def width(shapes: Iterable[Sequence[int]]) -> int:
+    """The last dimension of the largest."""
+    return math.prod(max(shapes, key=math.prod, default=())[-1:])
+
+
+def wide(case: Parameters, elements: Count, width_of: Count, limit: int) -> Parameters | None:
     """A few rows that span several blocks, where the other derived cases have rows that fit in one.
 
-    `width` tells the length of a case's rows.
+    `width_of` tells the length of a case's rows.
     """
     small = _shrink(case, elements, limit)
     for name in (name for name in case if case[name] != small[name]):
         for size in ((min(case[name], WIDE_SIZE) - 8) // 16 * 16 + 8, min(case[name], WIDE_SIZE - 8)):
-            if elements(wider := small | {name: size}) < math.inf and width(wider) > 2 * width(small):
+            if elements(wider := small | {name: size}) < math.inf and width_of(wider) > 2 * width_of(small):
                 if elements(few := _shrink(wider, elements, limit // 2, held=name)) <= limit:
                     return few
                 break

@@ -16,6 +16,7 @@ class ModelFacts(Record):
     weights: list[str]
     dtype: str
     evaluating: bool
+    rebound: list[str]  # the weights that `forward` assigns to
 
 
 class Survey(Record):

@@ -47,7 +47,7 @@ def bundled() -> list[Seed]:
     return found
 
 
-def _is_users(name: str | Path) -> bool:
+def is_users(name: str | Path) -> bool:
     """A kernel file or a problem's folder goes before a bundled seed of its name."""
     path = Path(name)
     is_problem = any((path / file).is_file() for file in ("seed.py", "problem.py"))
@@ -58,7 +58,7 @@ def locate(name: str | Path) -> Path:
     """The kernel file that a path or a bundled name stands for."""
     if Path(name).is_file():
         return Path(name)
-    if str(name) in (paths := files()) and not _is_users(name):
+    if str(name) in (paths := files()) and not is_users(name):
         return paths[str(name)]
     if Path(name, "seed.py").is_file():
         return Path(name, "seed.py")
@@ -70,7 +70,7 @@ def locate(name: str | Path) -> Path:
 def understudies(name: str | Path) -> list[str]:
     """For a bundled problem's name, the sources of its other seeds, for targets that cannot take its first one."""
     problem = next((path for path in FOLDER.glob("*/problem.py") if path.parent.name == str(name)), None)
-    return [read_kernel(path) for path in beside(problem)[1:]] if problem and not _is_users(name) else []
+    return [read_kernel(path) for path in beside(problem)[1:]] if problem and not is_users(name) else []
 
 
 def locate_problem(name: str | Path | None, kernel: Path) -> Path:
@@ -82,4 +82,4 @@ def locate_problem(name: str | Path | None, kernel: Path) -> Path:
     ours = FOLDER / name / "problem.py"
     if not (Path(name).exists() or ours.is_file()) and (hint := suggestion(str(name), problems())):
         raise InputError(f"no such file or bundled problem: {name}{hint}")
-    return ours if not Path(name).exists() and ours.is_file() else Path(name)
+    return ours if not is_users(name) and ours.is_file() else Path(name)

@@ -194,13 +194,17 @@ def test_rows_are_sorted_and_summed_where_pytorch_has_left_them_as_given(build, 
     dense = torch.zeros(3, 3).index_put_((torch.tensor([0, 0, 0, 2]), torch.tensor(columns)), values, accumulate=True)
     generated = build("a = B(i,j) * C(i,j)", dict.fromkeys("BC", stored))
     assert [generated.run((matrix, matrix), "run_sparse").item() for _ in range(2)] == [dense.square().sum()] * 2
+    changed = torch.sparse_csr_tensor([0, 3, 3, 4], [0, 1, 2, 0], values, (3, 3), check_invariants=False)
+    assert generated.run((changed, changed), "run_sparse") == 30
+    assert generated.run((changed.copy_(matrix), changed), "run_sparse") == dense.square().sum()
 
 
 @pytest.mark.parametrize(
     ("matrix", "x", "says"),
     [
         (TWO_BY_THREE.to_sparse(), torch.ones(4), r"x must be torch.float32 of shape \(3,\)"),
-        (TWO_BY_THREE.to_sparse(), torch.ones(3, 2), r"not torch.float32 of shape \(3, 2\)"),
+        (TWO_BY_THREE.to_sparse(), torch.ones(3, 2), "x must be a dense tensor with 1 dimensions"),
+        (TWO_BY_THREE.to_sparse(), 1.0, "x must be a dense tensor"),
         (TWO_BY_THREE.double().to_sparse(), torch.ones(3), "A must be torch.float32"),
         (TWO_BY_THREE.to_sparse(1), torch.ones(3), "hybrid"),
     ],

@@ -21,6 +21,7 @@ from warpsmith.evaluators.worker.memory import release_hoard
 from warpsmith.evaluators.worker.oracle import Answer, Inputs, Oracle
 from warpsmith.evaluators.worker.runner import set_precision, synchronize
 from warpsmith.evaluators.worker.service import Service, WithHandle
+from warpsmith.problems import shrinking
 from warpsmith.problems.definition import Parameters, blame
 from warpsmith.records import Accuracy, Verdict
 
@@ -139,8 +140,7 @@ class Judge(Service):
         return count
 
     def _width(self, parameters: Parameters) -> float:
-        """The last dimension of the largest input."""
-        return math.prod(max((view.shape for view in self._outline(parameters).arguments.views), key=math.prod)[-1:])
+        return shrinking.width(view.shape for view in self._outline(parameters).arguments.views)
 
     def _draws(self, case: Case) -> list[str]:
         """The wide case looks for faults of indexing, which any values show, and may be slow to simulate."""

@@ -130,4 +130,9 @@ class Surveyor(Judge):
         if not definition.is_model(names := definition.run_file(path)):
             return None
         model = ModelFile(path, names)
-        return ModelFacts(weights=list(model.full.weights), dtype=str(model.dtype), evaluating=bool(names.get("EVAL")))
+        return ModelFacts(
+            weights=list(model.full.weights),
+            dtype=str(model.dtype),
+            evaluating=bool(names.get("EVAL")),
+            rebound=sorted(model.full.rebound),
+        )

@@ -51,7 +51,7 @@ class Models:
         self.known.append((shapes_of(arguments), sizes))
         return arguments
 
-    def _model(self, sizes: Sizes) -> Any:
+    def built_for(self, sizes: Sizes) -> Any:
         if (key := repr(sizes)) not in self.built:
             with _disable_current_modes():
                 try:
@@ -63,10 +63,10 @@ class Models:
 
     def _call(self, sizes: Sizes, arguments: Sequence[Any], named: dict[str, Any]) -> Any:
         if not self.weights:
-            return self._model(sizes)(*arguments, **named)
+            return self.built_for(sizes)(*arguments, **named)
         count = len(arguments) - len(self.weights)
         weights = dict(zip(self.weights, arguments[count:], strict=True))
-        return torch.func.functional_call(self._model(sizes), weights, tuple(arguments[:count]), named)
+        return torch.func.functional_call(self.built_for(sizes), weights, tuple(arguments[:count]), named)
 
     def having(self, shapes: Shapes) -> list[tuple[Shapes, Sizes]]:
         """The cases whose weights are as the last of these shapes."""

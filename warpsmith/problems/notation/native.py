@@ -21,6 +21,7 @@ def write_sparse_entry(plan: Plan) -> list[str]:
     )
     body = Source(depth=1)
     for tensor in statement.operands:
+        source.add(f'require_kind("{tensor.name}", {tensor.name}, {len(tensor.shape)}, dense={not tensor.sparse})')
         body.add(f'require_operand("{tensor.name}", {tensor.name}, {as_tuple(tensor.shape)}, torch.{statement.dtype})')
     for tensor in sparse:
         name, layout = tensor.name, tensor.format.torch_layout

@@ -68,7 +68,9 @@ class Launcher(ast.NodeTransformer):
         self.kernels: dict[str, kernels.Kernel] = {}
         self.fused: set[str] = set()  # by the kernels so far, which a later one may finish
         self.helpers: dict[str, str] = {}
-        self.changed = [names[number] for number in trace.instance.survey.changed]
+        self.changed = [
+            name for name, one in zip(names, trace.instance.arguments, strict=True) if trace.instance.changes(one)
+        ]
         self.first = names[trace.tensors[0]]
         self.sources: dict[str, str] = {}
         for statement in self.module.body:

@@ -7,7 +7,7 @@ import keyword
 import math
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +54,10 @@ class OnDefaultDevice(TorchFunctionMode):
         return func(*map(moved, args), **{name: moved(value) for name, value in (kwargs or {}).items()})
 
 
+def storage_of(tensor: Tensor) -> int:
+    return int(tensor.untyped_storage()._cdata)
+
+
 class Survey(TorchDispatchMode):
     """Notes the operators that compute, and the shapes of their results."""
 
@@ -63,7 +67,7 @@ class Survey(TorchDispatchMode):
         self.shapes: list[torch.Size] = []
         self.convolved: list[torch.Size] = []
         self.random = False
-        self.changed: list[int] = []  # the arguments that are updated in place
+        self.written: set[int] = set()  # the storages that are updated in place
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -71,6 +75,10 @@ class Survey(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
+        for at, declared in enumerate(func._schema.arguments):
+            if declared.alias_info and declared.alias_info.is_write:
+                given = args[at] if at < len(args) else (kwargs or {}).get(declared.name)
+                self.written |= {storage_of(leaf) for leaf in tree_leaves(given) if isinstance(leaf, Tensor)}
         if not func.is_view and func._opname not in ONLY_MOVE:
             self.ops.append(func._opname)
             self.shapes += [leaf.shape for leaf in tree_leaves(result) if isinstance(leaf, Tensor)]
@@ -91,6 +99,7 @@ class Instance:
     init: list[Any]
     inputs: list[Any]
     weights: dict[str, Tensor]
+    rebound: set[str] = field(default_factory=set)  # the weights that a call has assigned to
 
     @property
     def arguments(self) -> list[Any]:
@@ -101,16 +110,21 @@ class Instance:
             return self.module(*arguments)
         count = len(self.inputs)
         weights = dict(zip(self.weights, arguments[count:], strict=True))
-        return torch.func.functional_call(self.module, weights, arguments[:count])
+        result = torch.func.functional_call(self.module, weights, arguments[:count])
+        self.rebound.update(
+            name for name, old in zip(weights, arguments[count:], strict=True) if weights[name] is not old
+        )
+        return result
 
     @functools.cached_property
     def survey(self) -> Survey:
-        survey, arguments = Survey(), self.arguments
-        versions = {at: value._version for at, value in enumerate(arguments) if isinstance(value, Tensor)}
+        survey = Survey()
         with torch.no_grad(), survey:
-            self(*arguments)
-        survey.changed = [at for at, version in versions.items() if arguments[at]._version != version]
+            self(*self.arguments)
         return survey
+
+    def changes(self, argument: Any) -> bool:
+        return isinstance(argument, Tensor) and storage_of(argument) in self.survey.written
 
 
 def shapes_of(arguments: Any) -> Shapes:
@@ -221,7 +235,13 @@ class ModelFile:
         return sorted(used | (products if used & products else set()))
 
     def own_checks(self) -> list[Parameters]:
-        return list(self.options["CHECKS"]) if "CHECKS" in self.options else self.checks()
+        if "CHECKS" in self.options:
+            return list(self.options["CHECKS"])
+        wide = shrinking.wide(self.cases[0], self._elements, self._width, 4 * CHECK_ELEMENTS)
+        return self.checks() + ([wide] if wide and self._is_small(wide) else [])
+
+    def _width(self, case: Parameters) -> float:
+        return shrinking.width(shapes_of(self.outline(case).inputs))
 
     def _instances(self, checks: list[Parameters]) -> dict[Shapes, Instance]:
         """A call brings only tensors, so their shapes must tell which instance it is for."""

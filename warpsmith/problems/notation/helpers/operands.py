@@ -3,6 +3,11 @@
 import torch
 
 
+def require_kind(name: str, tensor: object, order: int, *, dense: bool) -> None:
+    if not isinstance(tensor, torch.Tensor) or tensor.ndim != order or (dense and tensor.layout != torch.strided):
+        raise ValueError(f"{name} must be a {'dense ' * dense}tensor with {order} dimensions")
+
+
 def require_operand(name: str, tensor: torch.Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> None:
     if (tensor.shape, tensor.dtype) != (shape, dtype):
         raise ValueError(f"{name} must be {dtype} of shape {shape}, not {tensor.dtype} of shape {tuple(tensor.shape)}")
@@ -19,15 +24,18 @@ def sorted_entries(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def sorted_matrix(matrix: torch.Tensor, layout: torch.layout) -> torch.Tensor:
-    """As CSR or CSC with rising coordinates. Making sure waits for the GPU, so it is done once for each tensor."""
+    """As CSR or CSC with rising coordinates. Making sure waits for the GPU, so it is done again only after a change."""
     if matrix.layout == layout and not matrix.dense_dim():
-        if hasattr(matrix, "found_sorted") or (matrix.is_cuda and torch.cuda.is_current_stream_capturing()):
+        version = None if matrix.is_inference() else matrix._version
+        if vars(matrix).get("sorted_at", -1) == version or (
+            matrix.is_cuda and torch.cuda.is_current_stream_capturing()
+        ):
             return matrix
         by_rows = layout == torch.sparse_csr
         pos = matrix.crow_indices() if by_rows else matrix.ccol_indices()
         crd = matrix.col_indices() if by_rows else matrix.row_indices()
         starts = crd.new_zeros(len(crd) + 1, dtype=torch.bool).index_fill_(0, pos.long(), True)
         if (starts[1:-1] | (crd[1:] > crd[:-1])).all():
-            vars(matrix)["found_sorted"] = True
+            vars(matrix)["sorted_at"] = -1 if version is None else version
             return matrix
     return sorted_entries(matrix).to_sparse(layout=layout)
