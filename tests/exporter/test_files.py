@@ -301,11 +301,17 @@ def test_model_new_is_the_model_whatever_its_arguments_and_mode(home, norm):
     assert not served(512, 16, change=lambda model: setattr(model, "norm", torch.nn.GELU()))
     assert not served(512, 16, change=lambda model: model.norm.register_forward_hook(lambda _, x, y: 2 * y))
     assert served(512, 16, training=False) != norm
+    torch.compiler.reset()
     new, x = module.ModelNew(512, 16), torch.randn(7, 512)
     compiled = torch.compile(new, fullgraph=True, backend="aot_eager")
-    for training in (True, False):
-        new.train(training)
+    for training, temperature, kernel_serves in [(True, 16, True), (False, 16, not norm), (True, 3, False)]:
+        new.train(training).temperature = temperature
+        module.CALLS.clear()
         torch.testing.assert_close(compiled(x), module.ModelNew.__base__.forward(new, x))
+        assert bool(module.CALLS) == kernel_serves
+    (new := module.ModelNew(512, 16)).norm = torch.nn.GELU()
+    compiled = torch.compile(new, fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(compiled(x), module.ModelNew.__base__.forward(new, x))
     with pytest.warns(UserWarning, match="No kernel was made"):
         module.ModelNew(512, 4)
     x, gain = torch.randn(9, 96), torch.randn(96)  # of a width that no case has

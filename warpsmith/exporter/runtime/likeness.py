@@ -36,18 +36,29 @@ def described(value: Any, depth: int = DEEPEST) -> Any:
     return type(value).__name__, {str(key): described(part, depth - 1) for key, part in parts.items() if depth > 0}
 
 
+def hooks(part: Module) -> int:
+    return len(part._forward_hooks) + len(part._forward_pre_hooks)
+
+
+def plain_attributes(part: Module) -> dict[str, Any]:
+    every = {**vars(part), **part._modules}
+    return {
+        name: one for name, one in every.items() if isinstance(one, int | float | str | Module) and name != "training"
+    }
+
+
 def settings_of(model: Module) -> dict[tuple[str, str], Any]:
     """By submodule and attribute, all but the weights and the modes."""
     ignored, found = {*vars(Module()), "track_running_stats"}, dict[tuple[str, str], Any]()
     for path, part in model.named_modules():
         found |= {(path, name): described(value) for name, value in vars(part).items() if name not in ignored}
-        hooked = bool(part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part))
+        hooked = bool(hooks(part)) or "forward" in vars(part)
         found[path, ""] = [*part._modules], path and (type(part).__name__, hooked)
     return found
 
 
 def contents(part: Module) -> list[Any]:
-    return [*vars(part).values(), *part._modules.values(), *part._forward_hooks, *part._forward_pre_hooks]
+    return [*vars(part).values(), *part._modules.values(), hooks(part)]
 
 
 class Likeness:
@@ -60,12 +71,12 @@ class Likeness:
         parts = module.named_modules()
         self.modes = {path: part.training for path, part in parts if watched or hasattr(part, "running_mean")}
         self.watched: list[tuple[Module, bool]] = []
+        self.plain: list[tuple[Module, dict[str, Any], int]] = []
         self.seen: list[tuple[Module, list[Any]]] = []
         self.alike: list[bool] = []  # by case
         if not any(self._compare(module)):
             warnings.warn("No kernel was made for a model with these settings, so Model serves", stacklevel=3)
 
-    @torch.compiler.assume_constant_result
     def _compare(self, module: Module) -> list[bool]:
         """Looks closely only when an attribute, a submodule or a hook has been replaced."""
         held = ((contents(part), before) for part, before in self.seen)
@@ -74,11 +85,22 @@ class Likeness:
             self.watched = [(parts[path], mode) for path, mode in self.modes.items() if path in parts]
             self.alike = [all(own.get(key) == one[key] for key in one) for one in self.settings]
             self.seen = [(part, contents(part)) for part in parts.values()]
+            self.plain = [(part, plain_attributes(part), hooks(part)) for part in parts.values()]
+        return self.alike
+
+    def _recall(self) -> list[bool]:
+        """What a compiler can trace: the last comparison, unless something has changed since."""
+        for part, attributes, count in self.plain:
+            if hooks(part) != count:
+                return []
+            for name, old in attributes.items():
+                if (getattr(part, name) is not old) if isinstance(old, Module) else (getattr(part, name) != old):
+                    return []
         return self.alike
 
     def holds(self, module: Module, inputs: Sequence[Any]) -> bool:
         """The case is chosen as the reference chooses it."""
-        alike: list[bool] = self._compare(module)
+        alike = self._recall() if torch.compiler.is_compiling() else self._compare(module)
         if any(part.training != mode for part, mode in self.watched):  # a compiler sees this, and guards on it
             return False
         if len(set(alike)) < 2:
