@@ -88,6 +88,7 @@ DECLINED = {
         ["persistent", "coarsening"],
         kernel(launch="grid = [1]\nif n > 64:\n    grid[0] = triton.cdiv(n, 64)\nkernel[grid](x, y, n, B=64)"),
     ),
+    "min is the author's": (["persistent"], kernel(launch=f"min = 0.0\n{LAUNCH}")),
     "a negative size is divided": (["constant_sizes"], kernel(f"{COPY}\ntl.store(y, (B - n) // 3)")),
     "the author chose the hints": (
         ["cache_hints"],

@@ -11,7 +11,8 @@ SM_COUNT = "torch.cuda.get_device_properties(torch.cuda.current_device()).multi_
 def rewrite(source: str) -> str | None:
     draft = Draft(source)
     for kernel in jit_functions(draft):
-        if programs.can_loop(kernel) and all(programs.can_count(kernel, axis) for axis in range(3)):
+        shadowed = any("min" in {*draft.globals, *one.host.parameters, *one.host.bindings} for one in kernel.launches)
+        if not shadowed and programs.can_loop(kernel) and all(programs.can_count(kernel, axis) for axis in range(3)):
             persist(kernel)
     return draft.result()
 
