@@ -12,7 +12,7 @@ from openai.lib import rate_limit_retry_budget
 from pydantic import BaseModel, Field, ValidationError
 
 from warpsmith.agents.llm.meter import Meter, Usage
-from warpsmith.agents.llm.writers import REPLY_SECONDS, PromptTooLong, Reply, Unavailable, without_key
+from warpsmith.agents.llm.writers import REPLY_SECONDS, PromptTooLong, Reply, Unavailable, api_key, without_key
 from warpsmith.errors import InputError
 from warpsmith.limits import REPLY_BYTES
 from warpsmith.prompts import Prompt
@@ -77,7 +77,7 @@ class Model:
     def __init__(self, model: str, settings: Settings, meter: Meter) -> None:
         self.name, self.model, self.settings, self.meter = f"llm:{model}", model, settings, meter
         url = (settings.base_url or os.environ.get("OPENAI_BASE_URL", "")).strip()
-        key = os.environ.get("OPENAI_API_KEY", "").strip()
+        key = api_key()
         if not (key.isascii() and key.isprintable()):
             raise InputError("OPENAI_API_KEY holds a character that no key has")
         if not (url or key):

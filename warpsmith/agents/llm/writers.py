@@ -9,8 +9,12 @@ from warpsmith.prompts import Prompt
 REPLY_SECONDS = 900.0
 
 
+def api_key() -> str:
+    return os.environ.get("OPENAI_API_KEY", "").strip()
+
+
 def without_key(text: str) -> str:
-    key = os.environ.get("OPENAI_API_KEY", "").strip()
+    key = api_key()
     return text.replace(key, "[key]") if len(key) >= 8 else text
 
 
