@@ -126,11 +126,14 @@ class Archive:
             raise InputError(
                 f"{'several candidates start with' if len(found) > 1 else 'no candidate has the id'} {prefix!r}"
             )
+        [(id,)] = found
+        if self._own_only and self._is_only_shipped(id):
+            raise InputError(f"{id} has only shipped results, which --no-shipped leaves out")
+        return read_candidate(self.database, id)
+
+    def _is_only_shipped(self, id: str) -> bool:
         venues = "SELECT toolchain FROM results JOIN contests ON contests.id = contest WHERE candidate = ?"
-        shipped = [one.endswith(ranking.SHIPPED) for (one,) in self.database.query(venues, found[0][0])]
-        if self._own_only and shipped and all(shipped):
-            raise InputError(f"{found[0][0]} has only shipped results, which --no-shipped leaves out")
-        return read_candidate(self.database, found[0][0])
+        return {toolchain.endswith(ranking.SHIPPED) for (toolchain,) in self.database.query(venues, id)} == {True}
 
     def lineage(self, candidate: Candidate) -> list[Candidate]:
         """From its seed down to itself."""
