@@ -140,9 +140,8 @@ class Dispatcher:
     def _warm_up(self, choice: Choice, kernel: Function, arguments: Sequence[Any]) -> Function:
         """A workspace may be one for each stream or one for all, and may be shared with other signatures."""
         known = self.keepers.get(kernel, kernel)
-        if keeps_memory(lambda: self.problem.outputs(known, arguments), choice.device) and not isinstance(
-            known, InTurn
-        ):
+        keeps = keeps_memory(lambda: self.problem.outputs(known, arguments), choice.device)
+        if keeps and not isinstance(known, InTurn):
             known = self.keepers.setdefault(kernel, InTurn(kernel, choice.device))
         if isinstance(known, InTurn):
             choice.kernel = known

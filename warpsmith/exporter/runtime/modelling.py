@@ -76,15 +76,17 @@ class Models:
     @functools.cached_property
     def _follows_its_weights(self) -> bool:
         """Whether the first model serves for other weights too. It does not if it keeps a size, as in a scale."""
-        first = self.having(self.known[0][0])
-        others = [sizes for shapes, sizes in self.known if (shapes, sizes) not in first][-1:]
+        alike = self.having(self.known[0][0])
+        if not (others := [sizes for shapes, sizes in self.known if (shapes, sizes) not in alike]):
+            return False
         with contextlib.suppress(Exception), _disable_current_modes(), torch.random.fork_rng([]), torch.device("cpu"):
-            for sizes in others:
-                arguments = self.make_inputs(**sizes)
-                copies = [tree_map_only(Tensor, Tensor.clone, arguments) for _ in range(2)]
-                results = [self._call(one, own, {}) for one, own in zip((sizes, first[0][1]), copies, strict=True)]
-                torch.testing.assert_close(*map(tree_leaves, results), equal_nan=True)
-                return True
+            arguments = self.make_inputs(**others[-1])
+            own, borrowed = (
+                tree_leaves(self._call(sizes, tree_map_only(Tensor, Tensor.clone, arguments), {}))
+                for sizes in (others[-1], self.known[0][1])
+            )
+            torch.testing.assert_close(own, borrowed, equal_nan=True)
+            return True
         return False
 
     def reference(self, /, *arguments: Any, **named: Any) -> Any:

@@ -22,7 +22,9 @@ def rewrite(source: str) -> str | None:
         exempt = [node.value for node in ast.walk(varying) if isinstance(node, ast.Constant)] if varying else []
         if not kernel.is_editable or (varying and not exempt):
             continue
-        wanted = set(sizes(kernel)) - set(needed_as_tensors(kernel)) - syntax.stored(*kernel.body)
+        wanted = (
+            set(sizes(kernel)) - {*needed_as_tensors(kernel), *needed_to_widen(kernel)} - syntax.stored(*kernel.body)
+        )
         for position, (name, parameter) in enumerate(kernel.parameters.items()):
             if name in wanted and not parameter.annotation and name not in exempt and position not in exempt:
                 end = parameter.lineno, parameter.col_offset + len(name.encode())
@@ -52,10 +54,7 @@ def pointers(kernel: Kernel) -> set[str]:
 
 
 def needed_as_tensors(kernel: Kernel) -> Iterator[str]:
-    """A constant has no methods, and its negative quotients round down where a tensor's round to zero.
-
-    Nor does it widen an integer of 8 or 16 bits that it meets.
-    """
+    """A constant has no methods, and its negative quotients round down where a tensor's round to zero."""
     for part in (kernel, *kernel.helpers):
         for node in ast.walk(part.function):
             match node:
@@ -63,11 +62,17 @@ def needed_as_tensors(kernel: Kernel) -> Iterator[str]:
                     yield name
                 case ast.BinOp(left, ast.FloorDiv() | ast.Mod()) if may_be_negative(left):
                     yield from (name.id for name in syntax.names(left))
+
+
+def needed_to_widen(kernel: Kernel) -> Iterator[str]:
+    """A constant does not widen an integer of 8 or 16 bits that it meets."""
+    for part in (kernel, *kernel.helpers):
+        for node in ast.walk(part.function):
             operands: list[ast.expr] = []
             match node:
-                case ast.BinOp(left, operator, right) if not isinstance(operator, ast.Div):
-                    operands = [left, right]
-                case ast.AugAssign(ast.expr() as left, operator, right) if not isinstance(operator, ast.Div):
+                case ast.BinOp(op=ast.Div()) | ast.AugAssign(op=ast.Div()):
+                    pass
+                case ast.BinOp(left, _, right) | ast.AugAssign(left, _, right):
                     operands = [left, right]
                 case ast.Call(args=arguments) if any(called(node) == one.function.name for one in kernel.helpers):
                     operands = arguments

@@ -26,16 +26,16 @@ def sorted_entries(tensor: torch.Tensor) -> torch.Tensor:
 def sorted_matrix(matrix: torch.Tensor, layout: torch.layout) -> torch.Tensor:
     """As CSR or CSC with rising coordinates. Making sure waits for the GPU, so it is done again only after a change."""
     if matrix.layout == layout and not matrix.dense_dim():
-        version = None if matrix.is_inference() else matrix._version
-        if vars(matrix).get("sorted_at", -1) == version or (
-            matrix.is_cuda and torch.cuda.is_current_stream_capturing()
-        ):
+        versioned = not matrix.is_inference()
+        known = versioned and vars(matrix).get("sorted_at") == matrix._version
+        if known or (matrix.is_cuda and torch.cuda.is_current_stream_capturing()):
             return matrix
         by_rows = layout == torch.sparse_csr
         pos = matrix.crow_indices() if by_rows else matrix.ccol_indices()
         crd = matrix.col_indices() if by_rows else matrix.row_indices()
         starts = crd.new_zeros(len(crd) + 1, dtype=torch.bool).index_fill_(0, pos.long(), True)
         if (starts[1:-1] | (crd[1:] > crd[:-1])).all():
-            vars(matrix)["sorted_at"] = -1 if version is None else version
+            if versioned:
+                vars(matrix)["sorted_at"] = matrix._version
             return matrix
     return sorted_entries(matrix).to_sparse(layout=layout)
