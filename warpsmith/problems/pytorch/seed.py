@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from torch import Tensor
+from torch._inductor import config
 from torch._inductor.runtime import triton_helpers
 from torch.utils._pytree import tree_leaves
 
@@ -60,13 +61,15 @@ class Attempt:
 def _compile(model: ModelFile) -> tuple[Attempt, inductor.Output]:
     """Holds more and more sizes fixed, until the code serves a check or none is left."""
     fixed: set[str] = set()
-    with contextlib.suppress(Exception):  # not all code can be traced with symbols; the last attempt needs none
-        while "CHECKS" not in model.options and (checks := model.checks(fixed)):
-            attempt = Attempt(model, checks)
-            output = attempt.generate() if attempt.checks else None
-            if output and attempt.checks:  # compiling has added assumptions
-                return attempt, output
-            fixed |= attempt.culprits()
+    for analysis in (True, False):  # under torch 2.11 it fails on some windows of symbolic size
+        # Not all code can be traced with symbols. The last attempt needs none.
+        with contextlib.suppress(Exception), config.patch({"triton.coalesce_tiling_analysis": analysis}):
+            while "CHECKS" not in model.options and (checks := model.checks(fixed)):
+                attempt = Attempt(model, checks)
+                output = attempt.generate() if attempt.checks else None
+                if output and attempt.checks:  # compiling has added assumptions
+                    return attempt, output
+                fixed |= attempt.culprits()
     attempt = Attempt(model, model.options.get("CHECKS", []))
     return attempt, attempt.generate()
 
