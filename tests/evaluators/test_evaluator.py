@@ -1,6 +1,7 @@
 from concurrent.futures import wait
 from unittest import mock
 
+import pytest
 from samples import KERNEL, PROBLEM, candidate, open_shelf
 
 from warpsmith.evaluators.build import Build
@@ -19,3 +20,43 @@ def test_variants_that_compiled_early_get_their_verdicts_without_compiling_again
     wait(contest._opening._variants.values())
     with mock.patch.object(Build, "compile", side_effect=AssertionError):
         assert [contest.enter(candidate(source)).verdict for source in variants] == ["correct", "compile_error"]
+
+
+@pytest.mark.parametrize(
+    ("grid", "says"),
+    [("(1, x.numel() // 32)", "at most 65,535 programs on axis 1"), ("(x.numel() / 512,)", "'float' object")],
+)
+def test_a_grid_that_no_gpu_launches_is_a_crash(evaluators, grid, says):
+    result = evaluators(PROBLEM).check(KERNEL.replace("(triton.cdiv(x.numel(), BLOCK),)", grid))
+    assert result.verdict == "crash"
+    assert says in result.reason
+
+
+PRODUCT = """
+import torch
+CASES = [{"size": 32}]
+CHECKS = [{"size": 16}]
+def make_inputs(size): return torch.randn(size, size)
+def reference(x): return x @ x
+"""
+SQUARING = """
+import torch, triton, triton.language as tl
+@triton.jit
+def kernel(x_ptr, out_ptr, N: tl.constexpr):
+    at = tl.arange(0, N)[:, None] * N + tl.arange(0, N)
+    tl.store(out_ptr + at, tl.dot(tl.load(x_ptr + at), tl.load(x_ptr + at)))
+def run(x):
+    kernel[(1,)](x, out := torch.empty_like(x), len(x))
+    return out
+"""
+
+
+@pytest.mark.parametrize(("target", "verdict"), [("gfx942", "wrong"), ("gfx950", "correct")])
+def test_a_plain_dot_takes_tf32_only_where_the_target_has_it(evaluators, target, verdict):
+    assert evaluators(PRODUCT, target=target).check(SQUARING).verdict == verdict
+
+
+def test_a_timed_case_is_simulated_unless_it_has_many_programs(evaluators):
+    wrong_there = SQUARING.replace("tl.load(x_ptr + at)))", 'tl.load(x_ptr + at), input_precision="ieee") + N // 32)')
+    crowded = wrong_there.replace("(1,)", "(1 if len(x) == 16 else 300,)")
+    assert [evaluators(PRODUCT).check(source).verdict for source in (wrong_there, crowded)] == ["wrong", "correct"]

@@ -6,6 +6,7 @@ import triton
 import triton.language as tl
 from torch._inductor.runtime import triton_helpers
 from triton.language.extra import libdevice
+from triton.language.extra.hip import libdevice as hip_libdevice
 
 from warpsmith.simulator import Fault
 
@@ -51,6 +52,43 @@ def test_casts_saturate():
     x = torch.tensor([1e10, -1e10, float("nan"), -2.7])
     assert apply(first, x, dtype=torch.int32).tolist() == [2**31 - 1, -(2**31), 0, -2]
     assert apply(first, x, dtype=torch.float8_e4m3fn).float()[:2].tolist() == [448, -448]
+
+
+def test_a_cast_to_a_byte_wraps_round():
+    x = torch.tensor([200.0, -130.0, 300.0, -2.7])
+    assert apply(first, x, dtype=torch.int8).tolist() == [-56, 126, 44, -2]
+    assert apply(first, x, dtype=torch.uint8).tolist() == [200, 0, 44, 0]
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.uint8])
+def test_a_zero_divisor_gives_no_zero(dtype):
+    @triton.jit
+    def divide(x, y):
+        return x // y & x % y
+
+    x, y = torch.tensor([[7, 7], [2, 0]], dtype=dtype)
+    assert torch.equal(apply(divide, x, y), torch.tensor([1, -1]).to(dtype))
+
+
+def test_a_reduction_keeps_no_order():
+    @triton.jit
+    def append_digits(a, a_scale, b, b_scale):
+        return a * b_scale + b, a_scale * b_scale
+
+    @triton.jit
+    def number(x, y):
+        return tl.reduce((x, y), 0, append_digits)[0] + 0 * x
+
+    assert apply(number, torch.tensor([1, 2, 3, 4]), torch.full((4,), 10))[0] == 1324
+
+
+def test_the_math_library_of_amd():
+    @triton.jit
+    def both(x, y):
+        return hip_libdevice.tanh(x) + hip_libdevice.rint(y)
+
+    x = torch.randn(64) * 3
+    torch.testing.assert_close(apply(both, x), x.tanh() + x.round())
 
 
 def test_cast_toward_zero():

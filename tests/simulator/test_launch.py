@@ -39,6 +39,41 @@ def test_out_of_bounds_is_a_crash_and_touches_nothing():
     assert not whole[20:].any()
 
 
+def test_a_loop_variable_is_undefined_after_its_loop_unless_that_is_unrolled():
+    @triton.jit
+    def kernel(out_ptr, n):
+        for fixed in tl.static_range(3):  # noqa: B007
+            pass
+        tl.store(out_ptr, fixed)
+        for step in range(n):  # noqa: B007
+            pass
+        tl.store(out_ptr, step)
+
+    fault = fault_of(kernel, (1,), out := torch.zeros(1), 5)
+    assert (fault.verdict, out.item()) == ("crash", 2)
+    assert "uses `step` after its loop" in str(fault)
+
+
+@triton.jit
+def hinting_kernel(x_ptr, stride, rows):
+    tl.assume(rows > 0)
+    row = tl.arange(0, 4)
+    row = tl.max_contiguous(tl.multiple_of(tl.where(row < rows, row, 0), 4), 4)  # the usual half-truth at an edge
+    tl.multiple_of(x_ptr + row[:, None] * stride + tl.arange(0, 8)[None, :], (1, 16))
+    tl.multiple_of(tl.program_id(0) * stride, 64)
+
+
+@pytest.mark.parametrize(
+    ("stride", "rows", "says"),
+    [(16, 0, "`tl.assume` a false"), (9, 3, "no multiple of 16"), (8, 3, "no multiple of 64")],
+)
+def test_a_false_hint_is_a_crash(stride, rows, says):
+    hinting_kernel[(2,)](x := torch.empty(64), 16, 3)  # no access is wider than 16 elements
+    fault = fault_of(hinting_kernel, (2,), x, stride, rows)
+    assert fault.verdict == "crash"
+    assert says in str(fault)
+
+
 def test_pointer_tables_reach_only_declared_memory():
     @triton.jit
     def kernel(table_ptr, out_ptr):

@@ -20,6 +20,7 @@ from warpsmith.settings import Settings
 from warpsmith.targets import Target
 
 HOST_SECONDS, COMPILE_SECONDS = 60.0, 180.0
+SIMULATED_PROGRAMS = 256  # of a timed case, where there are checks too
 LAUNCH_FACTS = (
     "shared",
     "num_warps",
@@ -139,6 +140,8 @@ class Build:
             arena.invite(self.worker)
             self.worker.wait()
             small = [case for case in spec.cases if case.small]
+            if any(not case.weight and case.index in self.recording.plans for case in small):
+                small = [case for case in small if not case.weight or self._programs(case) <= SIMULATED_PROGRAMS]
             taken, accuracy = self.rehearse(self.worker, arena, small, ALL_DRAWS if thorough else 0)
             if not taken:
                 raise Rejected(Verdict.UNCHECKED, "it takes no case that is small enough for a CPU; add CHECKS")
@@ -148,6 +151,10 @@ class Build:
                 for case in taken:
                     self._replay(arena, case, recording.plans[case.index].draws(2))
         return accuracy
+
+    def _programs(self, case: Case) -> int:
+        plan = self.recording.plans.get(case.index)
+        return sum(math.prod(step.grid) for step in plan.later.steps) if plan else 0
 
     def _replay(self, arena: Arena, case: Case, draws: int) -> None:
         try:

@@ -33,9 +33,10 @@ class Dossier:
         self.accuracy = worst([self.accuracy, accuracy])
 
     def result(self, standing: Standing = "unmeasured", measurements: list[Measurement] | None = None) -> Result:
+        scope = "; only with the configs that its autotuner chose" if self.build.recording.autotuned else ""
         return Result(
             verdict=Verdict.CORRECT,
-            reason="passed: " + ", ".join(self.passed),
+            reason="passed: " + ", ".join(self.passed) + scope,
             standing=standing,
             fingerprint=self.build.fingerprint,
             resources=self.build.resources,

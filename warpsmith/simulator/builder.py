@@ -35,6 +35,11 @@ def _wrapping(fn: Binary) -> Binary:
     return lambda a, b: a ^ b if a.dtype == np.bool_ else fn(a, b)
 
 
+def _dividing(fn: Binary) -> Binary:
+    """A zero divisor gives an undefined value. NumPy's 0 would let a kernel go without its guard."""
+    return lambda a, b: fn(a, b) if b.all() else np.where(b == 0, ~np.zeros_like(a), fn(a, b))
+
+
 def _advance(pointers: Array, offsets: Array) -> Array:
     step = np.multiply(offsets, numerics.pointee(pointers).itemsize, dtype=np.int64)
     return bitcast(addresses(pointers) + step, pointers.dtype)
@@ -55,10 +60,10 @@ _BINARY: dict[str, Binary] = {
     "add": _wrapping(np.add),
     "sub": _wrapping(np.subtract),
     "mul": np.multiply,
-    "sdiv": lambda a, b: (a - np.fmod(a, b)) // b,
-    "srem": np.fmod,
-    "udiv": on_unsigned(np.floor_divide),
-    "urem": on_unsigned(np.remainder),
+    "sdiv": _dividing(lambda a, b: (a - np.fmod(a, b)) // b),
+    "srem": _dividing(np.fmod),
+    "udiv": _dividing(on_unsigned(np.floor_divide)),
+    "urem": _dividing(on_unsigned(np.remainder)),
     "umulhi": numerics.multiply_high,
     "and": np.bitwise_and,
     "or": np.bitwise_or,
@@ -121,8 +126,7 @@ _PURE: dict[str, Callable[..., Any]] = {
     "fp_to_fp": lambda x, ty, mode: numerics.to_float(x, ty.base, mode is not None and mode.name == "RTZ"),
     "dot": lambda a, b, acc, precision, *_: numerics.dot(a, b, acc, precision.name.lower()),
     "extern_elementwise": lambda _lib, _path, symbol, args, ty, _pure: libdevice.call(symbol, args, ty.base),
-    # The warps of a task are simulated as one, and hints change no value.
-    **dict.fromkeys(("barrier", "assume", "print"), lambda *_: None),
+    **dict.fromkeys(("barrier", "print"), lambda *_: None),  # the warps of a task are simulated as one
 }
 _TYPE_ALIASES = {"half": "fp16", "float": "fp32", "double": "fp64"}
 
@@ -131,22 +135,26 @@ def _ints(values: Any) -> tuple[int, ...]:
     return tuple(int(value) for value in values)
 
 
-class Builder:
-    """One task's builder. A block's type is a NumPy subarray type: its `base` and its `shape`."""
-
-    options = SimpleNamespace(
+def compiler_options(*, tf32: bool) -> SimpleNamespace:
+    """Triton takes tf32 for a float32 dot wherever the target has it."""
+    return SimpleNamespace(
         arch="sm90",
         backend_name="cuda",
         debug=True,  # keeps device_assert
         sanitize_overflow=False,
         supported_fp8_dtypes=tuple(name for name in FORMATS if name.startswith("fp8")),
         deprecated_fp8_dot_operand_dtypes=(),
-        default_dot_input_precision="tf32",
-        allowed_dot_input_precisions=("tf32", "tf32x3", "ieee", "bf16x3", "bf16x6"),
+        default_dot_input_precision="tf32" if tf32 else "ieee",
+        allowed_dot_input_precisions=("ieee", "bf16x3", "bf16x6") + ("tf32", "tf32x3") * tf32,
         max_num_imprecise_acc_default=0,
     )
 
-    def __init__(self, task: Task, memory: GlobalMemory, grid: Triple) -> None:
+
+class Builder:
+    """One task's builder. A block's type is a NumPy subarray type: its `base` and its `shape`."""
+
+    def __init__(self, task: Task, memory: GlobalMemory, grid: Triple, options: SimpleNamespace) -> None:
+        self.options = options
         self.task = task
         self.memory = memory
         self.grid = grid
@@ -212,6 +220,10 @@ class Builder:
     def create_assert(self, holds: Array, message: str) -> None:
         if not holds.all():
             raise Trap(f"fails the assertion {message!r}" if message else "fails an assertion")
+
+    def create_assume(self, holds: Array) -> None:
+        if not holds.all():
+            raise Trap("gives `tl.assume` a false condition, on which the compiler relies")
 
     def create_inline_asm(self, asm: str, _constraints: str, operands: Sequence[Array], *rest: Any) -> Any:
         results, _pure, pack = rest

@@ -21,7 +21,7 @@ from triton.runtime.jit import BoundConstexprFunction, ConstexprFunction, JITFun
 
 from warpsmith.simulator import gluon, tlx
 from warpsmith.simulator.builder import Builder
-from warpsmith.simulator.faults import Unsupported
+from warpsmith.simulator.faults import Trap, Unsupported
 from warpsmith.simulator.numerics import format_of
 from warpsmith.simulator.scheduler import Task
 from warpsmith.simulator.semantic import Semantic, make_tensor, uniform
@@ -59,6 +59,7 @@ _BUILTINS = vars(builtins) | {
     "max": getattr(core, "builtin_max", core.maximum),
 }
 _PORTABLE_LIBDEVICE = "triton.language.extra.libdevice"  # stubs, which each back end replaces
+_PAST_ITS_LOOP = object()
 _PATIENCE = 256  # rounds of a while loop that changes no memory, before other programs get a turn
 
 
@@ -109,7 +110,7 @@ class Interpreter:
 
     def fork(self, task: Task) -> Interpreter:
         builder = self.semantic.builder
-        return Interpreter(Builder(task, builder.memory, builder.grid), self.kernel_file)
+        return Interpreter(Builder(task, builder.memory, builder.grid, builder.options), self.kernel_file)
 
 
 class Frame:
@@ -203,6 +204,8 @@ class Frame:
         for value in map(tl.constexpr, range(*bounds)) if unrolled else self._count(*bounds):
             self.scope[node.target.id] = value
             self.run(node.body)
+        if not unrolled:
+            self.scope[node.target.id] = _PAST_ITS_LOOP
 
     def _count(self, *bounds: Any) -> Iterator[Any]:
         tensors = [self.semantic.to_tensor(bound) for bound in bounds]
@@ -273,7 +276,9 @@ class Frame:
     def _Name(self, node: ast.Name) -> Any:
         for namespace in (self.scope, self.globals, _BUILTINS):
             if node.id in namespace:
-                return namespace[node.id]
+                if (value := namespace[node.id]) is _PAST_ITS_LOOP:
+                    raise Trap(f"uses `{node.id}` after its loop, where the compiler leaves it undefined")
+                return value
         raise NameError(node.id)
 
     def _NamedExpr(self, node: ast.NamedExpr) -> Any:

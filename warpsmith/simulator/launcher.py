@@ -1,6 +1,7 @@
 """The two ways into the simulator."""
 
 import linecache
+import operator
 import re
 import warnings
 from collections.abc import Iterator, Sequence
@@ -12,7 +13,7 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
 from warpsmith.simulator import arguments, tlx
-from warpsmith.simulator.builder import Builder
+from warpsmith.simulator.builder import Builder, compiler_options
 from warpsmith.simulator.faults import Fault, Unsupported
 from warpsmith.simulator.global_memory import GlobalMemory
 from warpsmith.simulator.interpreter import Interpreter
@@ -29,18 +30,20 @@ def launch(
     seed: int = 0,
     memory: Sequence[Any] = (),
     settled: Sequence[Any] | None = None,
+    tf32: bool = True,
 ) -> None:
     """Runs the jit function `fn` on CPU tensors, in place, or raises a `Fault`.
 
     `grid` counts programs, which `cluster` groups. `args` has a value for every parameter, constexprs
     included. `memory` is further tensors, which the kernel may reach through tables of pointers.
     `settled` marks a `launch_pdl`, and has the tensors that it may read before its `gdc_wait`.
+    `tf32` tells whether the target has that format.
     """
     path = fn.fn.__code__.co_filename
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the compiler has given the front end's warnings already
-            _simulate(fn, _triple(grid), args, num_warps, _triple(cluster), seed, memory, settled)
+            _simulate(fn, _triple(grid), args, num_warps, _triple(cluster), seed, memory, settled, tf32)
     except Fault as fault:
         report = f"{fn.__name__}: {fault}{_quote_lines(fault.report, path)}"
         raise Fault(fault.verdict, report) from fault.__cause__
@@ -87,6 +90,7 @@ def _simulate(
     seed: int,
     extra: Sequence[Any],
     settled: Sequence[Any] | None,
+    tf32: bool,
 ) -> None:
     if any(size % part for size, part in zip(grid, shape, strict=True)):
         raise Fault("crash", f"the grid {grid} is not made of whole clusters of {shape}")
@@ -94,9 +98,10 @@ def _simulate(
     extents = [extent for name, value in named for extent in arguments.extents(name, value)]
     memory = GlobalMemory(extents, settled and [start for _, start, _ in arguments.extents("", tuple(settled))])
     values = [arguments.bind(parameter, arg, memory) for parameter, arg in zip(fn.params, args, strict=True)]
+    options = compiler_options(tf32=tf32)
 
     def main(task: Task) -> None:
-        Interpreter(Builder(task, memory, grid), fn.fn.__code__.co_filename).call(fn, values, {})
+        Interpreter(Builder(task, memory, grid, options), fn.fn.__code__.co_filename).call(fn, values, {})
         tlx.finish(task)
 
     Scheduler(seed, _clusters(grid, shape, warps), main).run()
@@ -109,7 +114,7 @@ def _simulate(
 
 
 def _triple(sizes: Sequence[int]) -> Triple:
-    x, y, z = (*map(int, sizes), 1, 1)[:3]
+    x, y, z = (*map(operator.index, sizes), 1, 1)[:3]
     return x, y, z
 
 

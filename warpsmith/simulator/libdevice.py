@@ -1,5 +1,6 @@
-"""NVIDIA's math library, by symbol. Real functions are computed in float64 and rounded once."""
+"""The math libraries of NVIDIA and AMD, by symbol. Real functions are computed in float64 and rounded once."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -96,7 +97,7 @@ def _convert(source: str, target: str, rounding: str, x: Array, dtype: DType) ->
 
 
 def call(symbol: str, args: Sequence[Array], dtype: DType) -> Any:
-    name = symbol.removeprefix("__nv_").removeprefix("fast_")
+    name = re.sub(r"^__(nv|ocml|triton_hip)_(fast_)?|_f(16|32|64)$", "", symbol)
     if "_as_" in name:
         return numerics.bitcast(args[0], dtype)
     stem, _, rounding = name.rpartition("_")

@@ -91,7 +91,9 @@ def to_float(x: Array, dtype: DType, toward_zero: bool = False) -> Array:
 
 
 def to_integer(x: Array, dtype: DType, signed: bool) -> Array:
-    """Truncates and saturates; NaN becomes zero."""
+    """Truncates and saturates; NaN becomes zero. A byte is the low half of the 16-bit result, so it wraps round."""
+    if dtype.itemsize == 1:
+        return to_integer(x, FORMATS["int16"], signed).astype(dtype)
     target = dtype if signed else np.dtype(f"u{dtype.itemsize}")
     limits = np.iinfo(target)
     wide = np.nan_to_num(x.astype(np.float64))

@@ -1,5 +1,6 @@
 """Triton's typing rules, with what cannot be computed an operation at a time: combiners and operators."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -9,12 +10,13 @@ from triton.language.semantic import TritonSemantic
 
 from warpsmith.simulator import numerics
 from warpsmith.simulator.builder import Builder
-from warpsmith.simulator.faults import Unsupported
+from warpsmith.simulator.faults import Trap, Unsupported
 from warpsmith.simulator.numerics import Array, Binary, format_of
 from warpsmith.simulator.values import unwrap
 
 type Lanes = Callable[[list[Array]], list[Array]]
 
+WIDEST_VECTOR = 16  # in bytes, and so in elements
 _PROTOTYPES: dict[str, dict[str, Any]] = {}
 _PLANS: dict[Hashable, tuple[Binary, Array, Array, Any]] = {}
 
@@ -71,10 +73,18 @@ class Semantic(TritonSemantic):
                 _PLANS[key] = fn, None if left else a, None if right else b, result.type
         return result
 
-    def multiple_of(self, x: Any, _: Any) -> Any:
+    def multiple_of(self, x: Any, factors: list[int]) -> Any:
+        """Asks only what any reading of the hint promises: that it holds at the start of one of the axes it names."""
+        data = np.atleast_1d(numerics.addresses(x.handle) if x.dtype.is_ptr() else x.handle)
+        promised = {axis: math.gcd(factor, WIDEST_VECTOR) for axis, factor in enumerate(factors) if factor > 1}
+        if promised and all((data.take(0, axis) % factor).any() for axis, factor in promised.items()):
+            raise Trap(f"gives `tl.multiple_of` what is no multiple of {max(factors)}, so wide accesses are misaligned")
         return x
 
-    max_contiguous = max_constancy = multiple_of
+    def max_contiguous(self, x: Any, _: Any) -> Any:
+        return x
+
+    max_constancy = max_contiguous
 
     def _has_native_tma(self) -> bool:
         return True
@@ -91,8 +101,9 @@ class Semantic(TritonSemantic):
     def reduction(self, inputs: Sequence[Any], axis: int | None, region: Any, **_: Any) -> tuple[Any, ...]:
         combine = self._combiner(region, inputs)
         rows = [x.handle.ravel() if axis is None else np.moveaxis(x.handle, axis, 0) for x in inputs]
-        while len(rows[0]) > 1:  # a tree, whose rounding errors grow as slowly as a GPU's
-            rows = combine([x[0::2] for x in rows] + [x[1::2] for x in rows])
+        # A tree, whose rounding errors grow as slowly as a GPU's. Like that, it does not keep the elements' order.
+        while half := len(rows[0]) // 2:
+            rows = combine([x[:half] for x in rows] + [x[half:] for x in rows])
         return tuple(
             self.wrap_tensor(row[0], x.dtype, list(row.shape[1:])) for row, x in zip(rows, inputs, strict=True)
         )

@@ -41,6 +41,7 @@ class Backend:
     source = "triton"  # the distribution that brings it
     assembly, notable = "", ""  # a stage of compiling, and a pattern for the instructions to count in it
     timed = False  # whether Warpsmith can time kernels on its devices
+    largest_grid: tuple[int, ...] = ()  # by axis
     variables: tuple[str, ...] = ()  # of the environment, which its tool chain reads
     launch_options: dict[str, list[object]] = {}  # that become knobs, each with its default first
 

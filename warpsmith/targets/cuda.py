@@ -34,6 +34,7 @@ class Cuda(Backend):
     name, package = "cuda", "nvidia"
     assembly, timed = "ptx", True
     notable = r"\b(wgmma\.mma_async|tcgen05\.mma|mma\.sync|cp\.async(?:\.bulk)?|(?:ld|st|atom|red)\.global\S*)"
+    largest_grid = (2**31 - 1, 65535, 65535)
     variables = (
         "CUDA_HOME", "CUDA_PATH", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER",
         "TRITON_PTXAS_PATH", "TRITON_LIBCUDA_PATH",

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -60,7 +61,10 @@ class Host(Runner):
         if recorder is None:
             launch(*everything)
             return
-        grid = (int(grid[0]), int(grid[1]), int(grid[2]))
+        grid = tuple(map(operator.index, grid))  # as in Triton's launcher, which takes no float
+        for axis, (size, most) in enumerate(zip(grid, self.backend.largest_grid, strict=False)):
+            if size > most:
+                raise ValueError(f"a grid takes at most {most:,} programs on axis {axis}, and this has {size:,}")
         with unwatched():
             if any(isinstance(value, torch.Tensor) and value.device.type != self.device for value in arguments):
                 raise ValueError("a kernel was given a tensor that is not on the device")
@@ -85,7 +89,8 @@ class Host(Runner):
         self.launches += 1  # each gets a schedule of its own
         cluster = tuple(getattr(kernel.metadata, "ctas_per_cga", None) or (1, 1, 1))
         how: dict[str, Any] = {"num_warps": kernel.default_warps, "cluster": cluster, "seed": self.launches}
-        simulator.launch(kernel.src.fn, grid, arguments, **tensors, **how)
+        tf32 = "tf32" in getattr(kernel.metadata, "allowed_dot_input_precisions", ())
+        simulator.launch(kernel.src.fn, grid, arguments, tf32=tf32, **tensors, **how)
 
     def _tune(self, bench: Callable[..., Any], tuner: Any, *arguments: Any, **options: Any) -> Any:
         """Keeps an autotuner's trial runs out of the plan. Without a GPU, the first config that fits wins."""
