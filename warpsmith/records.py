@@ -139,10 +139,11 @@ class Accuracy(Record):
     norm_bound: float
 
     def __str__(self) -> str:
+        digits = 6 if f"{self.got:.6g}" != f"{self.expected:.6g}" or self.share <= 1 else 17
         return (
-            f"output {self.output}{self.index} is {self.got:.6g} for {self.expected:.6g}, {self.share:.3g} of "
-            f"the allowed error (rtol {self.rtol:.2g}, atol {self.atol:.2g}; norm error {self.norm_error:.2g} "
-            f"of {self.norm_bound:.2g}), on {self.draw} inputs of {self.case}"
+            f"output {self.output}{self.index} is {self.got:.{digits}g} for {self.expected:.{digits}g}, "
+            f"{self.share:.3g} of the allowed error (rtol {self.rtol:.2g}, atol {self.atol:.2g}; norm error "
+            f"{self.norm_error:.2g} of {self.norm_bound:.2g}), on {self.draw} inputs of {self.case}"
         )
 
 

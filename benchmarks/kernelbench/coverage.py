@@ -17,8 +17,8 @@ from typing import Any
 from warpsmith.errors import HostError, InputError
 from warpsmith.evaluators.evaluator import Dossier, Evaluator
 from warpsmith.evaluators.processes import Nursery
+from warpsmith.importer.finding import problem_files
 from warpsmith.importer.models import Modeller
-from warpsmith.importer.suite import problem_files
 from warpsmith.records import Result
 from warpsmith.settings import Settings
 
@@ -77,7 +77,7 @@ def main() -> None:
     done = {(row["folder"], row["name"]) for row in rows}
     options = {"PRECISION": given.precision} if given.precision else {}
     with contextlib.closing(Nursery()) as nursery, Modeller(nursery) as modeller, given.log.open("a") as log:
-        for path in [path for folder in given.folders for path in problem_files(folder)][:: given.every]:
+        for path in [path for folder in given.folders for path in problem_files(folder, print)][:: given.every]:
             if (path.parent.name, path.stem) not in done:
                 rows.append(
                     {

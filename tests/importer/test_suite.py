@@ -4,15 +4,20 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
+import numpy as np
 import pytest
 
 import warpsmith
-from warpsmith import seeds
+from warpsmith import cli, seeds
 from warpsmith.cli.creating import print_report
-from warpsmith.errors import InputError
+from warpsmith.errors import HostError, InputError
+from warpsmith.importer.finding import draw, problem_files
 from warpsmith.importer.scores import Outcome, Report, summarise
-from warpsmith.importer.suite import Room, draw, problem_files
+from warpsmith.importer.suite import Room, Suite
+from warpsmith.importer.workfolder import WorkFolder, digest_of
+from warpsmith.problems.files import data_files
 from warpsmith.records import Ratio
 
 MODEL = "size = 1 << 20\nModel = lambda x: {}\ndef get_inputs():\n    return [torch.rand(size)]\n"
@@ -24,7 +29,8 @@ def test_a_sample_is_seeded_and_grows_by_adding(write, tmp_path):
     write("get_inputs = 1", "helper.py")
     write(MODEL.format("(x"), "12_op.py")
     (tmp_path / "notes.py").write_bytes(b"\xff")
-    paths = problem_files(tmp_path)
+    write(MODEL.format("x"), ".ipynb_checkpoints/1_op.py")
+    paths = problem_files(tmp_path, pytest.fail)
     assert [path.name for path in paths] == [f"{number}_op.py" for number in range(1, 13)]
     assert [path.stem for path in draw(paths, 3, seed=0)] == ["4_op", "6_op", "8_op"]
     assert set(draw(paths, 3, seed=1)) < set(draw(paths, 5, seed=1))
@@ -46,7 +52,9 @@ def test_failures_count_against_fast_p_and_not_in_the_mean():
 def test_a_suite_outlives_a_failure_and_resumes(write, tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     write(MODEL.format("x.no_such_method()"), "level/1_broken.py")
-    write(MODEL.format("x.sigmoid() * x"), "level/2_swish.py")
+    np.save(tmp_path / "level/gain.npy", 1.5)
+    gain = "import numpy, pathlib\nGAIN = float(numpy.load(pathlib.Path(__file__).with_name('gain.npy')))\n"
+    write(gain + MODEL.format("(GAIN * x).sigmoid() * x"), "level/2_swish.py")
     how = {"archive": tmp_path / "a.db", "candidates": 1, "agents": ["tuner"], "precision": "fp16"}
     report = warpsmith.suite(tmp_path / "level", **how)
     assert [(outcome.name, outcome.correct) for outcome in report.outcomes] == [("1_broken", False), ("2_swish", True)]
@@ -63,7 +71,8 @@ def test_a_suite_outlives_a_failure_and_resumes(write, tmp_path, monkeypatch):
 def test_a_suite_takes_native_problems_with_all_their_kernels(quick_start, tmp_path):
     shutil.copytree(seeds.FOLDER / "rmsnorm", folder := tmp_path / "mine/norm")
     (folder / "other.py").write_text((folder / "plain.py").read_text() + "UNUSED = 1\n")
-    (folder / "notes.py").write_text("NO_KERNEL = 1\n")
+    (folder / "notes.py").write_text("no kernel (\n")
+    (folder / "seed.py").write_text("def run(*_):\n    raise ValueError\n")
     shutil.copytree(folder, tmp_path / "mine/torn")
     (tmp_path / "mine/torn/other.py").write_text("def run(:\n")
     with pytest.raises(InputError, match="--precision converts model files"):
@@ -72,6 +81,52 @@ def test_a_suite_takes_native_problems_with_all_their_kernels(quick_start, tmp_p
     assert "other.py, line 1: syntax error" in torn.cause
     assert (outcome.name, outcome.correct) == ("norm", True)
     assert [(row["agent"], row["verdict"]) for row in warpsmith.leaderboard()] == [("seed", "correct")] * 2
+
+
+def test_a_problem_without_a_kernel_is_named(write, tmp_path):
+    for name, kernel in {"good": "def run(x): ...", "misspelt": "def rum(x): ..."}.items():
+        write("", f"{name}/problem.py")
+        write(kernel, f"{name}/seed.py")
+    said = []
+    assert problem_files(tmp_path, said.append) == [tmp_path / "good/problem.py"]
+    assert said == [f"{tmp_path}/misspelt/problem.py is left out, as no file beside it defines `run`"]
+
+
+def test_a_work_folder_displaces_neither_a_namesake_nor_the_users_files(write, tmp_path):
+    def claimed(source, taken=()):
+        return WorkFolder.claim(tmp_path / "work", "act", source, taken).path.name
+
+    write("mine = 1", "work/act/seed.py")
+    one, other = write("one = 1", "x/act.py"), write("other = 1", "y/act.py")
+    assert [claimed(one), claimed(other), claimed(one, ["act-2"])] == ["act-2", "act-3", "act-4"]
+    other.write_text("edited = 1")
+    assert [claimed(other), claimed(one.rename(tmp_path / "moved.py"))] == ["act-3", "act-2"]
+
+
+def test_a_job_changes_with_all_that_the_problem_reads(write, tmp_path):
+    problem = write("from cfg.v import SCALE\nW = HERE / 'data' / 'w.npy', f'{HERE}/b.pt', 'keys.json'", "problem.py")
+    names = ["cfg/v.py", "data/w.npy", "b.pt", "seed.py", "keys.json", "other/w.npy"]
+    paths, digests = [write("run = 1", name) for name in names], [digest_of(problem)]
+    (tmp_path / "data/data").symlink_to(tmp_path / "data")
+    assert data_files(problem) == {*paths[1:3]}
+    for path in paths:
+        path.write_text("run = 2")
+        digests.append(digest_of(problem))
+    assert [digests.index(one) for one in digests] == [0, 1, 2, 3, 4, 4, 4]
+
+
+def test_only_the_problems_own_outcomes_are_kept(quick_start, write):
+    write(MODEL.format("x"), "level/1.py")
+    for how, cause in [({"target": "sm_9000"}, "unknown target"), ({"model": ["m"]}, "needs OPENAI_API_KEY")]:
+        with pytest.raises(InputError, match=cause):
+            warpsmith.suite("level", **how)
+    gone = Outcome(name="1", correct=True, candidate="0123456789ab")  # as if its archive had been deleted
+    with (
+        mock.patch.object(Suite, "_evolve", side_effect=[HostError("no node"), None, InputError("broken")]),
+        mock.patch("warpsmith.importer.suite.outcome_of", return_value=gone),
+    ):
+        assert cli.program.main(["suite", "level"], standalone_mode=False) == 2
+        assert [warpsmith.suite("level").outcomes[0].cause for _ in range(3)] == ["", "broken", "broken"]
 
 
 def test_an_early_interruption_prints_no_empty_table(capsys):

@@ -74,6 +74,8 @@ def print_report(report: "Report") -> None:
     table(["problem", "id", *names, "verdict"], rows, right=names)
     correct = sum(outcome.correct for outcome in report.outcomes)
     say(f"\n{correct} of {len(rows)} correct{'; interrupted before the rest' * report.interrupted}.", bold=True)
+    if faults := sum(outcome.host_fault for outcome in report.outcomes):
+        say(f"{faults} failed through a fault of the host. Running it again tries those.")
     for name, summary in report.baselines.items():
         shares = ", ".join(f"fast_{p:g} {share:.0%}" for p, share in summary.fast.items())
         say(f"Against {name}: {shares}; faster with 95% confidence {summary.surely_faster:.0%}")
@@ -104,4 +106,4 @@ def suite(folder: str, as_json: bool, **how: Any) -> int:
         emit(report)
     else:
         print_report(report)
-    return 128 + signal.SIGINT if report.interrupted else 0
+    return 128 + signal.SIGINT if report.interrupted else 2 * any(outcome.host_fault for outcome in report.outcomes)

@@ -10,7 +10,7 @@ import ray
 from ray.exceptions import RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from warpsmith.errors import HostError, InputError
+from warpsmith.errors import HostError
 from warpsmith.evaluators.contest import Ledger
 from warpsmith.evaluators.plan import Recording
 from warpsmith.evaluators.processes import Closed
@@ -150,5 +150,5 @@ def remote_posts(luggage: Luggage, workers: int | None, warn: Callable[[str], No
         cores = max(1, (workers or cpus) // max(1, gpus))
         posts += [RemotePost(name, node["NodeID"], cores, bool(gpus), packed, warn) for name in names]
     if not posts:
-        raise InputError("no node of the Ray cluster offers a CPU or a GPU")
+        raise HostError("no node of the Ray cluster offers a CPU or a GPU")
     return posts

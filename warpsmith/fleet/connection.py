@@ -69,7 +69,10 @@ def _connect(address: str) -> None:
         hint = "" if address.startswith("ray://") else "; from outside its nodes, use ray://HOST:10001"
         raise HostError(f"no Ray cluster answers at {address} within {CONNECT_SECONDS:.0f} s{hint}") from None
     except Exception as error:
-        raise HostError(f"cannot use the Ray cluster at {address}: {gist(error.__cause__ or error)}") from error
+        cause = gist(error.__cause__ or error)
+        swapped = re.search("Method not found|connection timeout", cause)
+        hint = "; the head's port (6379) goes without ray://, and the client's (10001) with it" if swapped else ""
+        raise HostError(f"cannot use the Ray cluster at {address}: {cause}{hint}") from error
 
 
 @contextlib.contextmanager

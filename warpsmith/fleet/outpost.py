@@ -59,7 +59,9 @@ class Outpost:
         try:
             return getattr(self if method in ("start", "open") else self._post, method)(*arguments)
         except (HostError, InputError, Closed) as error:
-            return type(error)(str(error).replace(self._folder.name, str(self._origin)))
+            absent = "No such file" in str(error)
+            hint = "; a node gets only data that the problem names and finds by way of `__file__`" * absent
+            return type(error)(str(error).replace(self._folder.name, str(self._origin)) + hint)
 
     def start(self, luggage: Luggage, cores: int, has_gpu: bool) -> Facts:
         self._origin = luggage.problem.parent

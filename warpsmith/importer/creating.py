@@ -27,8 +27,8 @@ def write_folder(folder: Path, files: Mapping[str, bytes], *, force: bool) -> li
     """Writes no file if one of them is in the way."""
     vet_folder(folder, files, force=force)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
         for name, content in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
     except OSError as error:
         raise InputError(f"cannot write {error.filename or folder}: {error.strerror}") from error
@@ -63,6 +63,8 @@ def new(
             raise InputError(f"{model} would be overwritten by what is made from it; choose another folder")
         with Modeller() as modeller:
             files = modeller.files(Path(model), options, target, vendor, sizes)
+        if Path(model).absolute().parent.resolve() == folder.resolve():  # its data is in place
+            files = {name: content for name, content in files.items() if name.endswith(".py")}
     else:
         from warpsmith.problems.notation import generate
 

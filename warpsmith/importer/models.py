@@ -14,8 +14,8 @@ from warpsmith.evaluators.processes import Nursery, Worker
 from warpsmith.importer.bundling import Bundle
 from warpsmith.importer.modules import is_main_guard
 from warpsmith.problems import pytorch
-from warpsmith.problems.definition import is_model
-from warpsmith.problems.files import parse, read_source, top_level_names
+from warpsmith.problems.definition import blame, is_model
+from warpsmith.problems.files import data_files, parse, read_source, top_level_names
 from warpsmith.problems.models import Draft, Signature
 from warpsmith.problems.pytorch.sizes import find as find_sizes
 
@@ -102,7 +102,7 @@ class Modeller:
         vendor: bool | None = None,
         sizes: Mapping[str, int] | None = None,
     ) -> dict[str, bytes]:
-        """`problem.py` and `seed.py`. `options` are names for the problem to define, such as PRECISION."""
+        """`problem.py`, `seed.py` and the model's data. `options` are names for the problem, such as PRECISION."""
         source, device = vet_model(path), targets.find(target or targets.DEFAULT)
         if sizes:
             own = find_sizes(parse(source, str(path)))
@@ -127,7 +127,9 @@ class Modeller:
             "# A case gives other values to the sizes above.\n"
             + "".join(declaration(name, value) for name, value in declared.items())
         )
-        return {"problem.py": problem.encode(), "seed.py": seed.encode()}
+        with blame(path, "reading its data"):
+            data = {str(file.relative_to(path.parent)): file.read_bytes() for file in sorted(data_files(path))}
+        return {"problem.py": problem.encode(), "seed.py": seed.encode(), **data}
 
     def kernel(self, source: str, path: Path, problem: Path) -> str:
         """A file with `ModelNew`, given a `run` that calls it with the weights of the problem's `Model`."""

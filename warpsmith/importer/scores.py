@@ -13,6 +13,7 @@ class Outcome(Record):
     name: str
     correct: bool = False
     cause: str = ""  # why not
+    host_fault: bool = False  # then the problem is not to blame, and the next run tries it again
     candidate: str | None = None
     time_us: float | None = None
     own_share: float | None = None  # of that time, if the rest goes to a library

@@ -12,6 +12,9 @@ from warpsmith.records import Record, digest
 
 CODING = re.compile(r"^[ \t\f]*#.*?coding[:=].*")
 
+# By suffix, so that a problem that opens `.env` or `keys.json` does not have that copied or sent.
+DATA = (".npz", ".npy", ".pt", ".pth", ".safetensors", ".mtx", ".tns", ".csv", ".bin")
+
 
 class Problem(Record):
     name: str
@@ -124,6 +127,25 @@ def modules(path: Path) -> dict[Path, ast.Module]:
                     trees[helper] = parse(read_source(helper), str(helper))
                     waiting.append(helper)
     return trees
+
+
+def data_files(path: Path) -> set[Path]:
+    """Those under a file's folder whose every part it or its modules spell out, in one string or in several."""
+    nodes = (node for tree in modules(path).values() for node in ast.walk(tree))
+    texts = [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
+    words = {word for text in texts for word in text.split("/")}
+    found = [path.parent]
+    for folder in found:
+        unused = words - set(folder.relative_to(path.parent).parts)  # which ends a loop of links
+        found += [entry for entry in folder.glob("*") if entry.name in unused]
+    return {entry for entry in found if entry.name.endswith(DATA) and entry.is_file()}
+
+
+def belongings(path: Path) -> set[Path]:
+    """The file, the modules and packages that it imports from beside it, and their data files."""
+    folder, imported = path.parent, modules(path)
+    packages = {folder / module.relative_to(folder).parts[0] for module in imported if module.parent != folder}
+    return {*imported, *(module for package in packages for module in package.rglob("*.py")), *data_files(path)}
 
 
 def read_problem(path: Path) -> Problem:

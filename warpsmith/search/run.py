@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from warpsmith.agents import lifting
 from warpsmith.agents.base import Agent
 from warpsmith.agents.llm.meter import Meter
+from warpsmith.agents.llm.writers import Writer
 from warpsmith.agents.rewriters import Rewriter
 from warpsmith.agents.tuner import RandomSearch, Tuner
 from warpsmith.evaluators.opening import STARTING_CORES
@@ -23,6 +24,7 @@ from warpsmith.search.casting import cast
 from warpsmith.search.loop import Budget, Chore, Loop, Search
 from warpsmith.search.progress import INTERRUPTED, Front, Progress
 from warpsmith.search.session import Session, as_seed, passed
+from warpsmith.settings import Settings
 
 # With no budget given, a run lasts so long on a GPU, and makes so many candidates without one.
 DEFAULT_MINUTES, DEFAULT_UNTIMED_CANDIDATES = 2.0, 12
@@ -31,6 +33,16 @@ OPENING_PER_CORE = 3
 PROFILING_SECONDS, PROFILING_SECONDS_WITHOUT_MODELS = 20.0, 100.0
 SPECIALIST_SECONDS = 20.0  # between their audits, which take a few seconds each
 AGENTS: dict[str, Callable[[], Agent]] = {"tuner": Tuner, "rewriter": Rewriter, "random": RandomSearch}
+
+
+def writers_for(settings: Settings, meter: Meter) -> list[Writer]:
+    if not (settings.model or settings.agent_command):
+        return []
+    from warpsmith.agents.llm.command import Command
+    from warpsmith.agents.llm.model import Model
+
+    writers: list[Writer] = [Model(model, settings, meter) for model in dict.fromkeys(settings.model)]
+    return [*writers, Command(settings.agent_command)] if settings.agent_command else writers
 
 
 class Run:
@@ -45,18 +57,12 @@ class Run:
         self._verdicts = defaultdict[Crew, Counter[Verdict]](Counter)
 
     def _authors(self, stack: contextlib.ExitStack) -> list[Agent]:
-        settings = self.settings
-        if not (settings.model or settings.agent_command):
+        if not (writers := writers_for(self.settings, self.meter)):
             return []
         from warpsmith.agents.llm.author import Author
-        from warpsmith.agents.llm.command import Command
-        from warpsmith.agents.llm.model import Model
-        from warpsmith.agents.llm.writers import Writer
 
-        writers: list[Writer] = [Model(model, settings, self.meter) for model in dict.fromkeys(settings.model)]
-        writers += [Command(settings.agent_command)] if settings.agent_command else []
         return [
-            Author(stack.enter_context(contextlib.closing(w)), settings.concurrency, self.listener.warn)
+            Author(stack.enter_context(contextlib.closing(w)), self.settings.concurrency, self.listener.warn)
             for w in writers
         ]
 
