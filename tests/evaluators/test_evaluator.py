@@ -60,3 +60,12 @@ def test_a_timed_case_is_simulated_unless_it_has_many_programs(evaluators):
     wrong_there = SQUARING.replace("tl.load(x_ptr + at)))", 'tl.load(x_ptr + at), input_precision="ieee") + N // 32)')
     crowded = wrong_there.replace("(1,)", "(1 if len(x) == 16 else 300,)")
     assert [evaluators(PRODUCT).check(source).verdict for source in (wrong_there, crowded)] == ["wrong", "correct"]
+
+
+def test_pretended_times_of_an_autotuner_are_not_cached(evaluators):
+    configs = '[triton.Config({}, num_warps=n) for n in (2, 4)], key=["size"], cache_results=True'
+    source = KERNEL.replace("@triton.jit", f"@triton.autotune({configs})\n@triton.jit")
+    with evaluators(PROBLEM).build(source, hurried=False)[0].build:  # which keeps their shared cache
+        result = evaluators(PROBLEM).check(source)
+    assert [config["num_warps"] for config in result.autotuned["kernel"]] == [2, 4]
+    assert result.reason.endswith("only with the configs that its autotuner chose")

@@ -1,6 +1,5 @@
 """The first variants of a new seed. They compile and race it while it waits for its baselines."""
 
-import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -18,8 +17,7 @@ class Opening:
         self.evaluator = evaluator
         self._variants: dict[str, Future[Built]] = {}
         self._rival = Future[Build | None]()
-        self._lock = threading.Lock()
-        self._best = 1.0
+        self._best = 1.0  # changed only by whoever holds the station
 
     def begin(self, sources: Sequence[str]) -> None:
         """`face` must follow."""
@@ -51,10 +49,9 @@ class Opening:
         with self.evaluator.station() as station:
             (hearing := Hearing(station, dossier)).check(raced_next=True)
             dossier.looks = looks = racing.look(hearing, rival, racing.LEAST_GAIN)
-        with self._lock:
             self._best = max(self._best, looks.gain.value * looks.contends)
         if looks.gain.value == self._best:
             self.evaluator.prepare_audit(dossier, refereed=False)
-        if looks.gain.value == self._best:
             with self.evaluator.station() as station:
-                Hearing(station, dossier).audit()
+                if looks.gain.value == self._best:  # others have raced while it waited
+                    Hearing(station, dossier).audit()

@@ -4,10 +4,11 @@ import linecache
 import operator
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import product
 from typing import Any
+from unittest import mock
 
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
@@ -53,6 +54,12 @@ def launch(
         raise Fault("unchecked", f"{fn.__name__}: the simulator failed: {error!r}") from error
 
 
+def tune_afresh(_tuner: Any, _key: Any, _configs: Any, tune: Callable[[], None]) -> bool:
+    """In place of `Autotuner.check_disk_cache`, which would keep pretended times for a later run on a GPU."""
+    tune()
+    return False
+
+
 @contextmanager
 def intercept(seed: int = 0) -> Iterator[None]:
     """Sends `kernel[grid](...)` to `launch`, with no compiler. An autotuner takes its first config."""
@@ -73,12 +80,9 @@ def intercept(seed: int = 0) -> Iterator[None]:
             seed=seed,
         )
 
-    originals = JITFunction.run, Autotuner._bench
-    JITFunction.run, Autotuner._bench = run, lambda *_, **__: [0.0, 0.0, 0.0]
-    try:
+    tuning: dict[str, Any] = {"_bench": lambda *_, **__: [0.0, 0.0, 0.0], "check_disk_cache": tune_afresh}
+    with mock.patch.object(JITFunction, "run", run), mock.patch.multiple(Autotuner, **tuning):
         yield
-    finally:
-        JITFunction.run, Autotuner._bench = originals
 
 
 def _simulate(

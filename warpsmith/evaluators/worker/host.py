@@ -21,6 +21,7 @@ from warpsmith.evaluators.worker.recorder import NeedsData, overlaps, unwatched
 from warpsmith.evaluators.worker.replay import Replay
 from warpsmith.evaluators.worker.runner import Runner
 from warpsmith.evaluators.worker.tunings import Tunings
+from warpsmith.simulator.launcher import tune_afresh
 from warpsmith.targets import Target
 
 SIMULATED_PROCESSORS = 2  # so that a persistent kernel takes several tiles of a small case
@@ -47,6 +48,7 @@ class Host(Runner):
         triton.compile = triton.compiler.compile = functools.partial(self._compile, triton.compiler.compile)
         launcher = CompiledKernel.run.fget
         CompiledKernel.run = property(lambda kernel: functools.partial(self._launch, kernel, launcher(kernel)))
+        Autotuner.check_disk_cache = tune_afresh
         Autotuner._bench = functools.partialmethod(lambda *a, bench=Autotuner._bench, **k: self._tune(bench, *a, **k))
 
     def _compile(self, compile_: Callable[..., Any], source: Any, **details: Any) -> Any:
