@@ -171,6 +171,35 @@ def test_a_right_kernel_passes_on_zeros_and_with_other_roundings():
         assert problem.compare(serial, [torch.zeros(300, 8, dtype=dtype)], trial=True) is None
 
 
+@pytest.mark.parametrize(("step", "passes"), [(1, True), (16, True), (2, False)])
+def test_a_trial_lets_a_packed_value_round_the_other_way(step, passes):
+    packed = torch.randint(128, (4096,), dtype=torch.uint8)
+    other = packed + step * (torch.arange(4096) == 7).byte()
+    assert (Problem(torch.clone).compare(lambda _: other, [packed], trial=True) is None) == passes
+
+
+def test_a_trial_lets_ties_go_to_the_lowest_index():
+    def chosen(x, turn):
+        order = turn(x).sort(descending=True, stable=True).indices[:, :4]
+        return turn(torch.arange(64).expand_as(x)).gather(1, order)
+
+    x, problem = torch.randint(3, (50, 64)).float(), Problem(lambda x: x.topk(4).indices)
+    assert not torch.equal(problem.reference(x), chosen(x, torch.clone))
+    assert problem.compare(lambda x: chosen(x, torch.clone), [x], trial=True) is None
+    assert problem.compare(lambda x: chosen(x, torch.fliplr), [x], trial=True)
+
+
+def test_a_reference_may_use_autograd_under_a_compiler():
+    @torch.enable_grad()
+    def slope(x, gain, factor):
+        x = x.detach().requires_grad_()
+        return torch.autograd.grad((x * x * gain).sum() * factor, x)[0]
+
+    run, given = operator(kernel := counted(lambda *given: 2 * scale(*given)), slope), inputs(33, 40)
+    torch.testing.assert_close(compiled(run)(*given), 2 * scale(*given))
+    assert kernel.count > 0
+
+
 def test_a_trial_that_proves_nothing_is_made_again():
     cases = [Case(str(n), [Strided(torch.int64, (n,), (1,))]) for n in (3, 8)]
     dispatcher = Dispatcher(Problem(torch.neg), cases, [Device("cpu", [Winner("8", kernel := counted(torch.abs))])])

@@ -188,6 +188,15 @@ def accumulate_kernel(total_ptr, lock_ptr):
         tl.atomic_xchg(lock_ptr, 0)
 
 
+def test_an_atomic_whose_result_is_unread_hides_no_race():
+    @triton.jit
+    def kernel(total_ptr):
+        tl.atomic_add(total_ptr, 1)
+        tl.store(total_ptr + 1, tl.load(total_ptr + 1) + 1)
+
+    assert fault_of(kernel, (5,), torch.zeros(2)).verdict == "race"
+
+
 def test_programs_race_on_an_element_unless_they_lock_it():
     total = torch.zeros(1)
     accumulate_kernel[(5,)](total, torch.zeros(1, dtype=torch.int32))

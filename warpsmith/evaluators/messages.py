@@ -79,13 +79,18 @@ class Case(Record):
     derived: bool  # not the problem's own, so a kernel may refuse it
     arguments: Packed
     sizes: list[int]  # of the input buffers
-    writable: list[int]  # input buffers that the kernel may change
+    spent: list[int]  # the arguments, as views, that only the kernel may overwrite
     updated: list[int]  # the arguments, as views, that the reference changes: further outputs
     output_bytes: int
     certain_bytes: float  # the traffic that no kernel can avoid
     reference_seconds: float
     memory_us: float
     compute_us: float
+
+    @property
+    def writable(self) -> list[int]:
+        """The input buffers that the kernel may change, wholly or in part."""
+        return sorted({self.arguments.views[index].buffer for index in (*self.spent, *self.updated)})
 
 
 class Spec(Record):

@@ -70,7 +70,8 @@ def _follow(call: Call, case: Case, derived: set[int], allowed: set[str]) -> set
     filled = {view.buffer for view in outputs if all(view.shape)}
     if filled and filled <= read_only:
         raise invalid(f"it returns one of its inputs, which it may not change, on {case.label}")
-    if filled and not filled & computed:
+    idle = not case.weight and not all(all(view.shape) for view in case.arguments.views)  # as for an empty batch
+    if filled and not filled & computed and not idle:
         raise invalid(f"no kernel writes its output, on {case.label}")
     return derived
 

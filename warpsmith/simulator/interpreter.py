@@ -152,7 +152,12 @@ class Frame:
         pass
 
     def _Expr(self, node: ast.Expr) -> None:
+        cluster = self.task.program.cluster
+        before = cluster.synchronized
         self.evaluate(node.value)
+        match node.value:
+            case ast.Call(func=ast.Attribute(attr=name)) if name.startswith("atomic_"):
+                cluster.synchronized = before  # with its result unread, nothing can wait on it
 
     def _Return(self, node: ast.Return) -> None:
         raise _Return(as_value(self.evaluate(node.value)))

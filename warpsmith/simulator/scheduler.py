@@ -69,7 +69,7 @@ class Cluster:
     number: int
     programs: list[Program] = field(default_factory=list)
     state: dict[Hashable, Any] = field(default_factory=dict)
-    synchronized: bool = False  # by an atomic or a volatile load, with programs outside it
+    synchronized: bool = False  # by what an atomic or a volatile load gave, with programs outside it
 
     def lookup(self, key: Hashable, make: Callable[[], Any]) -> Any:
         """Makes on first use, as a program may reach into a peer that has not got that far."""

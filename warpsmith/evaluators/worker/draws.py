@@ -32,6 +32,10 @@ def negative(values: Tensor, view: View) -> Tensor:
     return -values.abs()
 
 
+def positive(values: Tensor, view: View) -> Tensor:
+    return values.abs()
+
+
 def shifted(values: Tensor, view: View) -> Tensor:
     spread = values[values.isfinite()].std(correction=0)
     return keeping_zeros(values, values + 3 * spread)
@@ -71,6 +75,7 @@ class Draw(NamedTuple):
     inputs: slice  # of those that may change
     changes: list[Change]  # the first that keeps the reference well defined is taken
     amplifies: bool = False  # it looks for overflow and omission, and magnifies honest roundings
+    second: Change | None = None  # for the second input
 
 
 PLAIN, RESEEDED, SPOILED = "plain", "reseeded", "NaN-spoiled"
@@ -81,7 +86,7 @@ CHANGES = {
     "negative": Draw(EVERY, [negative]),
     "large": Draw(FIRST, [scaled(128), scaled(16), scaled(4)], amplifies=True),
     "large-last": Draw(LAST, [scaled(128), scaled(16), scaled(4)], amplifies=True),
-    "large-negative": Draw(FIRST, [sunk(128), sunk(16)], amplifies=True),
+    "large-negative": Draw(FIRST, [sunk(128), sunk(16)], amplifies=True, second=positive),  # sinks their products too
     "spiked": Draw(FIRST, [spiked], amplifies=True),
     "small": Draw(EVERY, [scaled(2**-10), scaled(2**-5)]),
     "shifted": Draw(EVERY, [shifted], amplifies=True),

@@ -111,7 +111,7 @@ class Judge(Service):
         self.parameters = [*checks, *problem.CASES]
         weights = [0.0] * len(checks) + (problem.WEIGHTS or [1.0] * len(problem.CASES))
         self.cases = [self._describe_case(index, weight) for index, weight in enumerate(weights)]
-        self.cases = [self._with_updates(case) for case in self.cases]
+        self.cases = [case.model_copy(update={"updated": self.oracle.updated(case.arguments)}) for case in self.cases]
         runnable = [case for case in self.cases if case.small or device == "cuda"]
         staged = (size * min(TRIALS_AT_ONCE, len(draws_of(size))) for size in map(bytes_of, runnable))
         self.arena_bytes = aligned(max(staged, default=0) + (32 << 20), arena.GRANULE)
@@ -177,18 +177,14 @@ class Judge(Service):
             derived=derived,
             arguments=inputs.arguments,
             sizes=[len(buffer) for buffer in inputs.buffers],
-            writable=[n for name in problem.IN_PLACE for n in self.oracle.buffers_named(inputs, name)],
+            spent=[index for name in problem.IN_PLACE for index in self.oracle.views_named(inputs, name)],
             updated=[],
             output_bytes=output_bytes,
-            certain_bytes=moved or (0 if self.oracle.updated else output_bytes),
+            certain_bytes=moved or (0 if self.oracle.updated(inputs.arguments) else output_bytes),
             memory_us=memory_us,
             compute_us=compute_us,
             reference_seconds=seconds,
         )
-
-    def _with_updates(self, case: Case) -> Case:
-        writable = {*case.writable, *(case.arguments.views[index].buffer for index in self.oracle.updated)}
-        return case.model_copy(update={"updated": self.oracle.updated, "writable": sorted(writable)})
 
     def _answer(self, case: int, draw: str) -> Answer | None:
         if (case, draw) not in self.answers:
@@ -297,6 +293,6 @@ class Judge(Service):
 
 def explain(accuracy: Accuracy) -> str:
     if not accuracy.rtol:
-        return f"{accuracy}; integers must match, ties included, unless the problem's TOLERANCE gives an atol"
+        return f"{accuracy}; integers must match, and a tie goes to the lowest index"
     unwritten = math.isnan(accuracy.got) or abs(accuracy.got) > 1e38
     return str(accuracy) + ("; it may be unwritten, or come from outside a tensor" if unwritten else "")

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from warpsmith.errors import InputError
 from warpsmith.evaluators.plan import Packed, View
-from warpsmith.evaluators.worker import draws, values
+from warpsmith.evaluators.worker import draws, ties, values
 from warpsmith.evaluators.worker.cases import label
 from warpsmith.evaluators.worker.tolerance import CHUNK, NEIGHBOURS, Exactly, Nearly, rounding_unit
 from warpsmith.problems import definition
@@ -45,7 +46,10 @@ class Inputs:
 
     @property
     def floats(self) -> list[int]:
-        return [n for n, buffer in enumerate(self.buffers) if len(buffer) and self.dtype(n).is_floating_point]
+        """The buffers that hold numbers of one floating type throughout."""
+        mixed = {view.buffer for view in self.arguments.views if view.dtype != self.view(view.buffer).dtype}
+        filled = (n for n, buffer in enumerate(self.buffers) if len(buffer) and n not in mixed)
+        return [n for n in filled if self.dtype(n).is_floating_point]
 
     def replace(self, changed: dict[int, Tensor]) -> "Inputs":
         """With new contents, of any dtype, in some buffers."""
@@ -77,7 +81,8 @@ class Oracle:
         named = {*self.problem.DOMAIN, *self.problem.FIXED, *self.problem.MAY_HOLD_NAN, *self.problem.IN_PLACE}
         for name in named - {*self.names}:
             raise InputError(f"{path} names the argument `{name}`, which its reference does not have")
-        self.updated: list[int] = []  # views that the reference changes
+        self._updated: set[tuple[int, int | None]] = set()  # an argument, and which of its tensors if not all
+        self._ties: ties.LowestIndexFirst | None = None
 
     def make(self, parameters: Parameters, seed: int = 0, device: str | None = None) -> Inputs:
         device = device or self.device
@@ -93,33 +98,44 @@ class Oracle:
             arguments = values.pack(list(made) if isinstance(made, list | tuple) else [made], number)
         return Inputs(arguments, [values.as_bytes(storage).to(device) for storage in storages.values()])
 
+    def views_named(self, inputs: Inputs, name: str) -> list[int]:
+        return values.views_in(inputs.arguments.tree[self.names.index(name) :][:1])
+
     def buffers_named(self, inputs: Inputs, name: str) -> set[int]:
-        argument = inputs.arguments.tree[self.names.index(name) :][:1]
-        storages = [buffer.untyped_storage() for buffer in inputs.buffers]
-        found = values.flatten(values.unpack(Packed(tree=argument, views=inputs.arguments.views), storages, "cpu"))
-        keys = {values.key_of(tensor) for tensor in found if isinstance(tensor, Tensor)}
-        return {n for n, buffer in enumerate(inputs.buffers) if values.key_of(buffer) in keys}
+        return {inputs.arguments.views[index].buffer for index in self.views_named(inputs, name)}
 
     def _call(self, inputs: Inputs, copied: set[int]) -> tuple[Any, list[Tensor]]:
         buffers = [buffer.clone() if n in copied else buffer for n, buffer in enumerate(inputs.buffers)]
         arguments = Inputs(inputs.arguments, buffers).unpack(self.device)
-        with blame(self.path, "the reference"), torch.no_grad():
+        with blame(self.path, "the reference"), torch.no_grad(), self._ties or contextlib.nullcontext():
             return self.problem.reference(*arguments), buffers
 
     def observe(self, inputs: Inputs) -> None:
-        """Finds out which arguments the reference changes, and makes sure that it is not random."""
+        """Finds out what the reference changes and whether it sorts, and makes sure that it is not random."""
         generators = [torch.get_rng_state, *([torch.cuda.get_rng_state] if self.device == "cuda" else [])]
         before = [state() for state in generators]
+        if not (self._ties or ties.OPERATORS & {*self.problem.ALLOWED_OPS}):
+            self._ties = ties.LowestIndexFirst()
         _, after = self._call(inputs, set(range(len(inputs.buffers))))
+        self._ties = self._ties if self._ties and self._ties.applied else None
         if not all(torch.equal(old, state()) for old, state in zip(before, generators, strict=True)):
             raise InputError(f"{self.path}: the reference draws random numbers, so no kernel can match it")
         changed = {n for n, buffer in enumerate(after) if not torch.equal(buffer, inputs.buffers[n])}
-        self.updated = sorted(
-            {*self.updated} | {i for i, v in enumerate(inputs.arguments.views) if v.buffer in changed}
-        )
+        for at, own in enumerate(map(values.views_in, inputs.arguments.tree)):
+            found = {nth for nth, index in enumerate(own) if inputs.arguments.views[index].buffer in changed}
+            self._updated |= {(at, None if len(found) == len(own) else nth) for nth in found}
+
+    def updated(self, arguments: Packed) -> list[int]:
+        """The views that the reference changes. Cases may differ in how many tensors an argument holds."""
+        return [
+            index
+            for at, own in enumerate(map(values.views_in, arguments.tree))
+            for nth, index in enumerate(own)
+            if {(at, None), (at, nth)} & self._updated
+        ]
 
     def outputs(self, inputs: Inputs) -> list[Tensor]:
-        updated = [inputs.arguments.views[index] for index in self.updated]
+        updated = [inputs.arguments.views[index] for index in self.updated(inputs.arguments)]
         returned, after = self._call(inputs, {view.buffer for view in updated})
         with blame(self.path, "the reference's result"):
             found = [torch.as_tensor(output, device=self.device) for output in values.flatten(returned)]
@@ -210,8 +226,9 @@ class Oracle:
         if not free or (how.inputs is draws.LAST and len(free) == 1):
             return None
         chosen = free[how.inputs]
-        for change in how.changes:
-            if answer := self._well_defined(dict(self._changed(inputs, chosen, change)), plain, how):
+        seconds = dict(self._changed(inputs, free[1:2], how.second)) if how.second else {}
+        for more, change in itertools.product([seconds, {}] if seconds else [{}], how.changes):
+            if answer := self._well_defined(dict(self._changed(inputs, chosen, change)) | more, plain, how):
                 return answer
         # One input that must stay positive, say, should not spare the others.
         kept: dict[int, Tensor] = {}

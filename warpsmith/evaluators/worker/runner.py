@@ -47,8 +47,25 @@ class Rig:
         if bool(torch.stack([buffer.trampled() for buffer in self.buffers + allocated]).any()):
             raise Rejected(Verdict.INVALID, f"it writes outside the bounds of a tensor, on {self.case.label}")
         for n, buffer in enumerate(self.buffers):
-            if n not in self.case.writable and not same(buffer.bytes, self._staged(trial, n)):
-                raise Rejected(Verdict.INVALID, f"it changes its input tensor {n}, on {self.case.label}")
+            if n not in self.case.writable:
+                if not same(buffer.bytes, self._staged(trial, n)):
+                    raise Rejected(Verdict.INVALID, f"it changes its input tensor {n}, on {self.case.label}")
+            elif (kept := self._kept_bytes(n)) is not None and kept.logical_and_(
+                buffer.bytes != self._staged(trial, n)
+            ).any():
+                raise Rejected(Verdict.INVALID, f"it writes beside a view that it may change, on {self.case.label}")
+
+    def _kept_bytes(self, buffer: int) -> Tensor | None:
+        """Marks what lies outside the views that the kernel may change. None if one of them is the whole buffer."""
+        views = (self.case.arguments.views[index] for index in (*self.case.spent, *self.case.updated))
+        tensors = [values.tensor_of(view, self.storages) for view in views if view.buffer == buffer]
+        if any(tensor.nbytes == self.case.sizes[buffer] and all(tensor.stride()) for tensor in tensors):
+            return None
+        kept = torch.ones(self.case.sizes[buffer], dtype=torch.bool, device=self.device)
+        for tensor in tensors:
+            *strides, offset = (step * tensor.itemsize for step in (*tensor.stride(), int(tensor.storage_offset())))
+            kept.as_strided((*tensor.shape, tensor.itemsize), (*strides, 1), offset).fill_(False)
+        return kept
 
     def outputs(self, returned: object) -> list[Any]:
         updated = [self.case.arguments.views[index] for index in self.case.updated]

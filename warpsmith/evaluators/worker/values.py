@@ -131,6 +131,18 @@ def _decode(views: list[View], storages: Storages, device: str, item: Any) -> An
     return item
 
 
+def views_in(item: Any) -> list[int]:
+    """The numbers of the tensors in a part of a packed tree."""
+    match item:
+        case {"dict": parts}:
+            return views_in(list(parts.values()))
+        case {"tensor": index}:
+            return [index]
+        case {"tuple": parts} | (list() as parts):
+            return [index for part in parts for index in views_in(part)]
+    return []
+
+
 def flatten(returned: object) -> list[Any]:
     """The outputs in a value that a function returned, in order."""
     if isinstance(returned, dict):

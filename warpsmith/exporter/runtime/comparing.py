@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from warpsmith.evaluators.worker.ties import LowestIndexFirst
 from warpsmith.evaluators.worker.tolerance import SLACK, rounding_unit
 from warpsmith.evaluators.worker.values import flatten, tensors_in
 from warpsmith.exporter.runtime.signatures import reach
@@ -68,6 +69,13 @@ class Problem(NamedTuple):
 
     def compare(self, kernel: Function, arguments: Sequence[Any], *, trial: bool) -> str | None:
         """How the kernel's outputs are wrong, if they are. A `trial` is on values that may prove nothing."""
+        if not (fault := self._compare(kernel, arguments, trial=trial)):
+            return None
+        ties = LowestIndexFirst()
+        again = self._replace(reference=ties.around(self.reference))._compare(kernel, arguments, trial=trial)
+        return again if ties.applied else fault
+
+    def _compare(self, kernel: Function, arguments: Sequence[Any], *, trial: bool) -> str | None:
         try:
             arguments = tree_map_only(Tensor, telling, arguments) if trial else arguments
             native = exact = self.outputs(self.reference, arguments)
@@ -95,8 +103,9 @@ class Problem(NamedTuple):
             return True
         if not ours.is_floating_point():
             apart = (ours.long() - native.long()).abs() * (ours != exact)
-            if ours.dtype in (torch.int8, torch.uint8) and (apart == 1).sum() <= 1e-3 * apart.numel():
-                apart *= apart > 1  # in quantization, a few values round the other way
+            rounded = (apart == 1) | (apart == 16)  # in quantization, a few bytes or nibbles round the other way
+            if ours.dtype in (torch.int8, torch.uint8) and rounded.sum() <= 1e-3 * apart.numel():
+                apart *= ~rounded
             return bool(apart.max() <= self.atol)
         unit = rounding_unit(ours.dtype, self.allow_tf32)
         ours, native = widened(ours), widened(native)

@@ -50,6 +50,13 @@ def arranged(form: Any, outputs: Iterator[Any]) -> Any:
     return None if form is None else type(form)([arranged(part, outputs) for part in form])
 
 
+@contextlib.contextmanager
+def above_autograd() -> Iterator[None]:
+    """An operator runs below it, yet the reference of a backward kernel may switch it on."""
+    with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.AutogradFunctionality, False), torch.no_grad():
+        yield
+
+
 class Decomposing(TorchDispatchMode):
     """Takes composite operators apart, as autograd does. Fake tensors get some wrong if whole, such as `nll_loss`."""
 
@@ -147,7 +154,9 @@ class Operator:
     def _compute(self, *arguments: Any) -> Any:
         """An operator's outputs must be new, and laid out as was promised to the compiler."""
         taken, outputs = {tensor.untyped_storage().data_ptr() for tensor in tensors_in(arguments)}, []
-        for output in flatten((self.dispatcher.choose(arguments).kernel or self.reference)(*arguments)):
+        with above_autograd():
+            result = (self.dispatcher.choose(arguments).kernel or self.reference)(*arguments)
+        for output in flatten(result):
             if output.untyped_storage().data_ptr() in taken or output.storage_offset() or not output.is_contiguous():
                 output = output.clone(memory_format=torch.contiguous_format)
             taken.add(output.untyped_storage().data_ptr())
@@ -162,6 +171,7 @@ class Operator:
             # A reference may have a branch for compilers, which reads no values. Not every PyTorch sets this here.
             mock.patch.object(torch.compiler, "_is_compiling_flag", True),
             Decomposing(),
+            above_autograd(),
         ):
             outputs = flatten(self.reference(*arguments))
         return self._as_declared([output.new_empty(output.shape) for output in outputs])

@@ -1,0 +1,39 @@
+"""PyTorch leaves the order of equal values in `topk` and `sort` open, so no kernel could match it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+aten = torch.ops.aten
+OPERATORS = {"topk", "sort"}
+
+
+def sort(x: Tensor, dim: int = -1, descending: bool = False, stable: bool | None = None) -> tuple[Tensor, ...]:
+    return tuple(torch.sort(x, dim=dim, descending=descending, stable=True))
+
+
+def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, _sorted: bool = True) -> tuple[Tensor, ...]:
+    return tuple(part.narrow(dim, 0, k).contiguous() if x.ndim else part for part in sort(x, dim, largest))
+
+
+STABLE: dict[Any, Any] = {aten.topk.default: topk, aten.sort.default: sort, aten.sort.stable: sort}
+
+
+class LowestIndexFirst(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.applied = False
+
+    def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            with self:
+                return function(*arguments)
+
+        return call
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.applied |= func in STABLE
+        return STABLE.get(func, func)(*args, **kwargs or {})
