@@ -1,5 +1,8 @@
 """Problems whose arguments are views, lists or empty, or whose values tie."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 
@@ -80,3 +83,13 @@ def test_one_draw_sinks_every_score_of_an_attention(tmp_path):
     oracle, inputs = oracle_of(tmp_path, problem("[torch.randn(n, 16) for _ in 'qk']", "q, k: (q @ k.T).softmax(1)"))
     q, k = oracle.redraw({"n": 50}, "large-negative", oracle.answer(inputs)).inputs.unpack("cpu")
     assert (q @ k.T).exp().max() == 0
+
+
+def test_watching_the_reference_leaves_pytorchs_compiler_unloaded(tmp_path):
+    (tmp_path / "problem.py").write_text(problem("torch.randn(n)", "x: x.topk(4)"))
+    code = (
+        "import pathlib, sys; from warpsmith.evaluators.worker.oracle import Oracle\n"
+        "oracle = Oracle(pathlib.Path('problem.py'), 'cpu'); oracle.observe(oracle.make({'n': 9}))\n"
+        "print('torch._dynamo' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path) == b"False\n"

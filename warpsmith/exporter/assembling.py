@@ -22,6 +22,7 @@ from warpsmith.records import digest
 PACKAGE = Path(__file__).parent.parent
 SUPPORT = [
     "evaluators/worker/flushing.py",
+    "evaluators/worker/intercepting.py",
     "evaluators/worker/ties.py",
     "evaluators/worker/tolerance.py",
     "evaluators/worker/values.py",

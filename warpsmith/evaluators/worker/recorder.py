@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, UntypedStorage
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map
 
 from warpsmith.evaluators.messages import Rejected
 from warpsmith.evaluators.plan import LAUNCH, READ_BACK, Buffer, Call, Packed, Step
 from warpsmith.evaluators.worker import values
+from warpsmith.evaluators.worker.intercepting import Interceptor
 from warpsmith.evaluators.worker.memory import Guarded
 from warpsmith.evaluators.worker.standin import Disguise
 from warpsmith.limits import READ_BACK_BYTES, STEPS_PER_CALL, UPLOAD_BYTES
@@ -47,7 +48,7 @@ def strip_constants(signature: Any, argument: Any) -> Any:
     return None if signature == "constexpr" else argument
 
 
-class Recorder(TorchDispatchMode):
+class Recorder(Interceptor):
     """On a real device it also swaps what the candidate allocates for poisoned, guarded memory."""
 
     def __init__(
@@ -68,10 +69,6 @@ class Recorder(TorchDispatchMode):
         self._numbers: dict[int, int] = {key: ~n for key, n in first._numbers.items()} if first else {}
         for number, storage in enumerate(inputs):
             self._storages[storage._cdata], self._numbers[storage._cdata] = storage, number
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or PyTorch would spend seconds importing it
 
     def disguise(self) -> contextlib.AbstractContextManager[object]:
         return contextlib.nullcontext() if self.device == "cuda" else Disguise(self.device, self.read_back)

@@ -6,24 +6,20 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from triton.testing import do_bench
 
 from warpsmith.evaluators.turns import ALONE, Turn
+from warpsmith.evaluators.worker.intercepting import Interceptor
 
 COPIED_BYTES = 1 << 28
 MATRIX_SIDE = 4096
 
 
-class Census(TorchDispatchMode):
+class Census(Interceptor):
     """Uses PyTorch's formulas without its own counter, which takes seconds to import."""
 
     flops = 0.0
     largest_bytes = 0  # of any operator's result
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         from torch.utils.flop_counter import flop_registry

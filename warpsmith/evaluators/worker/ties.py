@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from warpsmith.evaluators.worker.intercepting import Interceptor
 
 aten = torch.ops.aten
 OPERATORS = {"topk", "sort"}
@@ -22,7 +23,7 @@ def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, _sorted: bool =
 STABLE: dict[Any, Any] = {aten.topk.default: topk, aten.sort.default: sort, aten.sort.stable: sort}
 
 
-class LowestIndexFirst(TorchDispatchMode):
+class LowestIndexFirst(Interceptor):
     def __init__(self) -> None:
         super().__init__()
         self.applied = False
