@@ -56,10 +56,12 @@ def test_a_plain_dot_takes_tf32_only_where_the_target_has_it(evaluators, target,
     assert evaluators(PRODUCT, target=target).check(SQUARING).verdict == verdict
 
 
-def test_a_timed_case_is_simulated_unless_it_has_many_programs(evaluators):
+def test_a_timed_case_with_many_programs_is_simulated_unless_that_takes_long(evaluators):
     wrong_there = SQUARING.replace("tl.load(x_ptr + at)))", 'tl.load(x_ptr + at), input_precision="ieee") + N // 32)')
     crowded = wrong_there.replace("(1,)", "(1 if len(x) == 16 else 300,)")
-    assert [evaluators(PRODUCT).check(source).verdict for source in (wrong_there, crowded)] == ["wrong", "correct"]
+    assert evaluators(PRODUCT).check(crowded).verdict == "wrong"
+    with mock.patch("warpsmith.evaluators.build.GLANCE_SECONDS", 0.01):
+        assert evaluators(PRODUCT).check(crowded.replace("else 300", "else 30_000")).verdict == "correct"
 
 
 def test_pretended_times_of_an_autotuner_are_not_cached(evaluators):

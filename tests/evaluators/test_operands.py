@@ -73,6 +73,19 @@ def test_ties_go_to_the_lowest_index(tmp_path, call):
     assert oracle.outputs(inputs)[0].tolist() == [sorted(range(64), key=lambda at: -row[at])[:4] for row in rows]
 
 
+@pytest.mark.parametrize("largest", [True, False])
+def test_without_ties_topk_is_pytorchs_own(tmp_path, largest):
+    oracle, inputs = oracle_of(tmp_path, problem("torch.randn(n, 9)", f"x: x.topk(4, 0, {largest})"))
+    assert all(map(torch.equal, oracle.outputs(inputs), inputs.unpack("cpu")[0].topk(4, 0, largest)))
+
+
+def test_a_reference_that_cannot_be_watched_runs_all_the_same(tmp_path):
+    oracle, inputs = oracle_of(
+        tmp_path, problem("torch.rand(n)", "x: torch.cond(x.sum() > 0, torch.sin, torch.cos, [x])")
+    )
+    assert torch.equal(oracle.outputs(inputs)[0], inputs.unpack("cpu")[0].sin())
+
+
 def test_a_kernel_that_may_call_topk_gets_its_order(tmp_path):
     text = problem("torch.randint(3, (n, 64)).float()", "x: x.topk(4).indices", more="ALLOWED_OPS = ['topk']")
     oracle, inputs = oracle_of(tmp_path, text)

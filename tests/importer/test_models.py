@@ -142,6 +142,10 @@ def test_a_window_that_inductor_would_leave_to_pytorch_gets_a_kernel(made):
     assert declared["ALLOWED_OPS"] == []
 
 
+def test_a_sort_whose_result_is_a_named_tuple(made):
+    made("Model = lambda x: x.sort(descending=True)\ndef get_inputs():\n    return [torch.randn(7, 4)]")
+
+
 def test_an_input_that_is_changed_in_place(made):
     made("Model = lambda x, y: x.mul_(2) + y\ndef get_inputs():\n    return [torch.rand(1 << 20) for _ in 'xy']")
 

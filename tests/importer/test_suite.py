@@ -17,7 +17,7 @@ from warpsmith.importer.finding import draw, problem_files
 from warpsmith.importer.scores import Outcome, Report, summarise
 from warpsmith.importer.suite import Room, Suite
 from warpsmith.importer.workfolder import WorkFolder, digest_of
-from warpsmith.problems.files import data_files
+from warpsmith.problems.files import data_files, read_problem
 from warpsmith.records import Ratio
 
 MODEL = "size = 1 << 20\nModel = lambda x: {}\ndef get_inputs():\n    return [torch.rand(size)]\n"
@@ -113,6 +113,13 @@ def test_a_job_changes_with_all_that_the_problem_reads(write, tmp_path):
         path.write_text("run = 2")
         digests.append(digest_of(problem))
     assert [digests.index(one) for one in digests] == [0, 1, 2, 3, 4, 4, 4]
+
+
+def test_data_counts_toward_a_problems_version(write):
+    problem, data = write("W = 'data/data/w.npy'", "problem.py"), write("", "data/data/w.npy")
+    before = read_problem(problem).digest
+    data.write_bytes(data.read_bytes()[::-1])
+    assert read_problem(problem).digest != before
 
 
 def test_only_the_problems_own_outcomes_are_kept(quick_start, write):

@@ -19,8 +19,8 @@ from warpsmith.records import Accuracy, Resources, Verdict, digest
 from warpsmith.settings import Settings
 from warpsmith.targets import Target
 
-HOST_SECONDS, COMPILE_SECONDS = 60.0, 180.0
-SIMULATED_PROGRAMS = 256  # of a timed case, where there are checks too
+HOST_SECONDS, COMPILE_SECONDS, GLANCE_SECONDS = 60.0, 180.0, 10.0
+SIMULATED_PROGRAMS = 256  # a timed case with more gets only a glance, where there are checks too
 LAUNCH_FACTS = (
     "shared",
     "num_warps",
@@ -140,8 +140,9 @@ class Build:
             arena.invite(self.worker)
             self.worker.wait()
             small = [case for case in spec.cases if case.small]
-            if any(not case.weight and case.index in self.recording.plans for case in small):
-                small = [case for case in small if not case.weight or self._programs(case) <= SIMULATED_PROGRAMS]
+            checked = any(not case.weight and case.index in self.recording.plans for case in small)
+            crowded = [case for case in small if checked and case.weight and self._programs(case) > SIMULATED_PROGRAMS]
+            small = [case for case in small if case not in crowded]
             taken, accuracy = self.rehearse(self.worker, arena, small, ALL_DRAWS if thorough else 0)
             if not taken:
                 raise Rejected(Verdict.UNCHECKED, "it takes no case that is small enough for a CPU; add CHECKS")
@@ -150,7 +151,20 @@ class Build:
                 rules.enforce(recording, spec, taken)
                 for case in taken:
                     self._replay(arena, case, recording.plans[case.index].draws(2))
+                accuracy = worst([accuracy, *self._glance(arena, crowded)])
         return accuracy
+
+    def _glance(self, arena: Arena, cases: list[Case]) -> Iterator[Accuracy | None]:
+        """One draw of each, until one takes too long, which is the simulator's fault."""
+        try:
+            for case in cases:
+                self.worker.call(
+                    "begin", bool, case=case.index, trials=(trials := arena.stage(case, 1)), seconds=GLANCE_SECONDS
+                )
+                yield arena.grade(case, trials)
+        except Rejected as error:
+            if error.verdict is not Verdict.TIMEOUT:
+                raise
 
     def _programs(self, case: Case) -> int:
         plan = self.recording.plans.get(case.index)

@@ -6,6 +6,7 @@ from typing import Any
 
 from warpsmith import targets
 from warpsmith.errors import InputError
+from warpsmith.importer.finding import content
 from warpsmith.problems.definition import PRECISIONS
 
 
@@ -27,9 +28,9 @@ def write_folder(folder: Path, files: Mapping[str, bytes], *, force: bool) -> li
     """Writes no file if one of them is in the way."""
     vet_folder(folder, files, force=force)
     try:
-        for name, content in files.items():
+        for name, data in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(content)
+            (folder / name).write_bytes(data)
     except OSError as error:
         raise InputError(f"cannot write {error.filename or folder}: {error.strerror}") from error
     return [folder / name for name in files]
@@ -63,8 +64,7 @@ def new(
             raise InputError(f"{model} would be overwritten by what is made from it; choose another folder")
         with Modeller() as modeller:
             files = modeller.files(Path(model), options, target, vendor, sizes)
-        if Path(model).absolute().parent.resolve() == folder.resolve():  # its data is in place
-            files = {name: content for name, content in files.items() if name.endswith(".py")}
+        files = {name: new for name, new in files.items() if name.endswith(".py") or content(folder / name) != new}
     else:
         from warpsmith.problems.notation import generate
 

@@ -27,6 +27,7 @@ import triton
 import triton.language as tl
 from triton.language import math
 from triton.language.extra import libdevice
+from triton.language.standard import _log2
 """
 ADAPTER = """\
 import torch

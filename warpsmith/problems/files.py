@@ -1,9 +1,10 @@
 """Reads kernel and problem files as text. Nothing here runs them."""
 
 import ast
+import hashlib
 import re
 import tokenize
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from warpsmith.errors import InputError
@@ -14,13 +15,14 @@ CODING = re.compile(r"^[ \t\f]*#.*?coding[:=].*")
 
 # By suffix, so that a problem that opens `.env` or `keys.json` does not have that copied or sent.
 DATA = (".npz", ".npy", ".pt", ".pth", ".safetensors", ".mtx", ".tns", ".csv", ".bin")
+DATA_END_BYTES = 4 << 20
 
 
 class Problem(Record):
     name: str
     path: Path
     source: str
-    digest: str  # of its code and that of the modules beside it; comments and layout do not count
+    digest: str  # of its code, and of the modules and data beside it; comments and layout do not count
 
 
 def read_source(path: Path) -> str:
@@ -129,32 +131,48 @@ def modules(path: Path) -> dict[Path, ast.Module]:
     return trees
 
 
-def data_files(path: Path) -> set[Path]:
-    """Those under a file's folder whose every part it or its modules spell out, in one string or in several."""
-    nodes = (node for tree in modules(path).values() for node in ast.walk(tree))
+def data_files(path: Path, trees: Mapping[Path, ast.Module] | None = None) -> set[Path]:
+    """Those under a file's folder whose every part it or its `modules` spell out, in one string or in several."""
+    nodes = (node for tree in (trees or modules(path)).values() for node in ast.walk(tree))
     texts = [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
     words = {word for text in texts for word in text.split("/")}
-    found = [path.parent]
+    found = [path.parent] if any(word.endswith(DATA) for word in words) else []
     for folder in found:
-        unused = words - set(folder.relative_to(path.parent).parts)  # which ends a loop of links
-        found += [entry for entry in folder.glob("*") if entry.name in unused]
+        if not (folder.is_symlink() and folder.resolve() in map(Path.resolve, folder.parents)):  # or it would loop
+            found += [entry for entry in folder.glob("*") if entry.name in words]
     return {entry for entry in found if entry.name.endswith(DATA) and entry.is_file()}
+
+
+def ends_of(path: Path) -> str:
+    """Tells versions of a data file apart without reading all of a large one."""
+    try:
+        with path.open("rb") as file:
+            start, size = file.read(DATA_END_BYTES), path.stat().st_size
+            file.seek(max(file.tell(), size - DATA_END_BYTES))
+            return f"{size} {hashlib.sha256(start + file.read()).hexdigest()}"
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
 
 
 def belongings(path: Path) -> set[Path]:
     """The file, the modules and packages that it imports from beside it, and their data files."""
     folder, imported = path.parent, modules(path)
     packages = {folder / module.relative_to(folder).parts[0] for module in imported if module.parent != folder}
-    return {*imported, *(module for package in packages for module in package.rglob("*.py")), *data_files(path)}
+    return {
+        *imported,
+        *(module for package in packages for module in package.rglob("*.py")),
+        *data_files(path, imported),
+    }
 
 
 def read_problem(path: Path) -> Problem:
     path = (path / "problem.py" if path.is_dir() else path).absolute()
     source, trees = read_source(path), modules(path)
+    parts = [*map(structure, trees.values()), *map(ends_of, sorted(data_files(path, trees)))]
     path = path.resolve()
     try:
         str(path).encode()
     except UnicodeError as error:
         raise InputError(f"the path {str(path)!a} is not UTF-8; rename it, or use a UTF-8 locale") from error
     name = path.parent.name if path.name == "problem.py" else path.stem
-    return Problem(name=name, path=path, source=source, digest=digest(*map(structure, trees.values())))
+    return Problem(name=name, path=path, source=source, digest=digest(*parts))

@@ -147,13 +147,13 @@ class Host(Runner):
         real = self.device == "cuda"
         return contextlib.nullcontext() if real else standin.with_processors(self.driver, SIMULATED_PROCESSORS)
 
-    def begin(self, case: int, trials: list[Trial]) -> bool:
+    def begin(self, case: int, trials: list[Trial], seconds: float | None = None) -> bool:
         """Makes the first call on a case. False if that is a derived one, which the kernel refuses."""
         self.plans.pop(case, None)
         rig = self.rig(case)
         program = Program(rig.case, rig.storages, rig.arguments, self.device)
         with self._small_device(), refusable(rig.case):
-            self.check(program, rig, trials, self.seconds)
+            self.check(program, rig, trials, seconds or self.seconds)
             self.program, self.current = program, rig
             return True
         return False

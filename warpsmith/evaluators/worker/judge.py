@@ -1,5 +1,6 @@
 """The one process that knows the expected values. It never runs a candidate's code."""
 
+import contextlib
 import dataclasses
 import math
 import os
@@ -165,7 +166,7 @@ class Judge(Service):
         output_bytes = sum(aligned(output.numel() * output.itemsize) for output in outputs)
         memory_us = compute_us = 0.0
         if weight and self.device == "cuda":
-            with roofline.Census() as census:
+            with roofline.Census() as census, contextlib.suppress(InputError):  # not every operator can be watched
                 self.oracle.outputs(inputs)
             memory_us = roofline.memory_us(moved or output_bytes + sum(map(len, inputs.buffers)), self.turn)
             compute_us = roofline.compute_us(flops or census.flops, [inputs.dtype(n) for n in inputs.floats], self.turn)

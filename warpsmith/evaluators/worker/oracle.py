@@ -77,7 +77,8 @@ class Oracle:
     def __init__(self, path: Path, device: str) -> None:
         self.path, self.device = path, device
         self.problem = definition.load(path)
-        self.names = list(inspect.signature(self.problem.reference).parameters)
+        with blame(path, "reading the reference's parameters"):
+            self.names = list(inspect.signature(self.problem.reference).parameters)
         named = {*self.problem.DOMAIN, *self.problem.FIXED, *self.problem.MAY_HOLD_NAN, *self.problem.IN_PLACE}
         for name in named - {*self.names}:
             raise InputError(f"{path} names the argument `{name}`, which its reference does not have")
@@ -116,7 +117,13 @@ class Oracle:
         before = [state() for state in generators]
         if not (self._ties or ties.OPERATORS & {*self.problem.ALLOWED_OPS}):
             self._ties = ties.LowestIndexFirst()
-        _, after = self._call(inputs, set(range(len(inputs.buffers))))
+        every = set(range(len(inputs.buffers)))
+        try:
+            _, after = self._call(inputs, every)
+        except InputError:  # some operators, such as `flex_attention`, refuse to be watched
+            self._ties = None
+            torch.compiler.reset()  # or torch 2.11 would go on refusing
+            _, after = self._call(inputs, every)
         self._ties = self._ties if self._ties and self._ties.applied else None
         if not all(torch.equal(old, state()) for old, state in zip(before, generators, strict=True)):
             raise InputError(f"{self.path}: the reference draws random numbers, so no kernel can match it")

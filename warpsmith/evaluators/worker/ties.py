@@ -17,7 +17,12 @@ def sort(x: Tensor, dim: int = -1, descending: bool = False, stable: bool | None
 
 
 def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, _sorted: bool = True) -> tuple[Tensor, ...]:
-    return tuple(part.narrow(dim, 0, k).contiguous() if x.ndim else part for part in sort(x, dim, largest))
+    """Sorts everything only where there is a tie, as that takes far longer."""
+    if not x.ndim:
+        return x.clone(), x.new_zeros((), dtype=torch.long)
+    best = torch.topk(x, min(k + 1, x.shape[dim]), dim, largest)
+    distinct = (best.values.double().diff(dim=dim).abs() > 0).all()
+    return tuple(part.narrow(dim, 0, k).contiguous() for part in (best if distinct else sort(x, dim, largest)))
 
 
 STABLE: dict[Any, Any] = {aten.topk.default: topk, aten.sort.default: sort, aten.sort.stable: sort}

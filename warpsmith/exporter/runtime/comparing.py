@@ -72,8 +72,10 @@ class Problem(NamedTuple):
         if not (fault := self._compare(kernel, arguments, trial=trial)):
             return None
         ties = LowestIndexFirst()
-        again = self._replace(reference=ties.around(self.reference))._compare(kernel, arguments, trial=trial)
-        return again if ties.applied else fault
+        with contextlib.suppress(Inconclusive):  # not every operator can be watched
+            again = self._replace(reference=ties.around(self.reference))._compare(kernel, arguments, trial=trial)
+            return again if ties.applied else fault
+        return fault
 
     def _compare(self, kernel: Function, arguments: Sequence[Any], *, trial: bool) -> str | None:
         try:
@@ -103,7 +105,8 @@ class Problem(NamedTuple):
             return True
         if not ours.is_floating_point():
             apart = (ours.long() - native.long()).abs() * (ours != exact)
-            rounded = (apart == 1) | (apart == 16)  # in quantization, a few bytes or nibbles round the other way
+            # In quantization, a few values round the other way. An unsigned byte may hold two.
+            rounded = (apart == 1) | (apart == (16 if ours.dtype is torch.uint8 else 1))
             if ours.dtype in (torch.int8, torch.uint8) and rounded.sum() <= 1e-3 * apart.numel():
                 apart *= ~rounded
             return bool(apart.max() <= self.atol)

@@ -58,7 +58,14 @@ def _average_windows(
     return x.mean(list(range(-axes, 0)))
 
 
+def _sort_stably(x: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = None) -> Any:
+    """Ties are judged so, and Inductor's own sort would shuffle them."""
+    return NotImplemented if stable else aten.sort.stable(x, stable=True, dim=dim, descending=descending)
+
+
 DECOMPOSITIONS: dict[Any, Any] = {
+    aten.sort.default: _sort_stably,
+    aten.sort.stable: _sort_stably,
     aten.native_group_norm.default: _fix_channels,
     aten.avg_pool2d.default: functools.partial(_average_windows, 2),
     aten.avg_pool3d.default: functools.partial(_average_windows, 3),

@@ -7,7 +7,6 @@ from typing import Any
 
 import sympy
 from torch import Tensor
-from torch.utils._pytree import tree_map
 
 from warpsmith.problems.files import names_in
 from warpsmith.problems.pytorch import kernels
@@ -164,10 +163,15 @@ class Launcher(ast.NodeTransformer):
         """In the structure that the model returns. Inductor puts changed inputs first, if it returns them."""
         remaining = iter(values[len(values) - self.trace.outputs :])
 
-        def place(leaf: Any) -> Any:
-            return leaf if leaf is None else sympy.Symbol(ast.unparse(next(remaining)))  # prints as bare text
+        def place(part: Any) -> Any:
+            """With plain containers, as the seed lacks the class of a named tuple."""
+            if isinstance(part, dict):
+                return {name: place(value) for name, value in part.items()}
+            if isinstance(part, list | tuple):
+                return (list if isinstance(part, list) else tuple)(map(place, part))
+            return part if part is None else sympy.Symbol(ast.unparse(next(remaining)))  # prints as bare text
 
-        return repr(tree_map(place, self.trace.returned))
+        return repr(place(self.trace.returned))
 
     def _derived(self, user: ast.AST, formulas: dict[str, ast.expr]) -> Iterator[str]:
         """Defines sizes at their first use, as they may rest on a convolution's result."""
