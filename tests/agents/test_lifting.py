@@ -136,3 +136,15 @@ def test_literals_become_knobs(decorator, launch, lifted, names):
     source = lifting.tunable(PLAIN.format(decorator=decorator, launch=launch), {})
     assert lifted in source
     assert list(choices(source)) == names
+
+
+@pytest.mark.parametrize(("decorator", "pinned"), [("cached_autotune", True), ("choose_best", False)])
+def test_a_projects_own_autotuner_gets_no_second_num_warps(decorator, pinned):
+    source = f"@{decorator}(CONFIGS)\n@triton.jit\ndef k(x): pass\ndef run(x): k[(1,)](x)\n"
+    lifted = lifting.tunable(source, {"k": [{"num_warps": 2}, {"num_warps": 4}]})
+    assert ("@pinned(num_warps=" in lifted, "k[(1,)](x)" in lifted) == (pinned, True)
+
+
+def test_a_kernel_that_is_wrapped_by_a_call_gets_knobs():
+    source = "def k(x): pass\nk = triton.jit(k)\ndef run(x): k[(1,)](x, num_warps=8)\n"
+    assert "num_warps=NUM_WARPS" in lifting.tunable(source, {})

@@ -71,3 +71,12 @@ def test_pretended_times_of_an_autotuner_are_not_cached(evaluators):
         result = evaluators(PROBLEM).check(source)
     assert [config["num_warps"] for config in result.autotuned["kernel"]] == [2, 4]
     assert result.reason.endswith("only with the configs that its autotuner chose")
+
+
+def test_a_wrapped_kernel_is_launched_as_a_plain_one(evaluators):
+    source = KERNEL.replace("    kernel[", "    torch.library.wrap_triton(kernel)[")
+    assert source != KERNEL and evaluators(PROBLEM).check(source).verdict == "correct"
+
+
+def test_all_of_pytorchs_work_is_named_at_once(evaluators):
+    assert "calls `sigmoid`, `mul` on" in evaluators(PROBLEM).check("run = lambda x: x * x.sigmoid()").reason

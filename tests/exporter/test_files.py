@@ -128,6 +128,23 @@ def test_a_kernel_with_atomics_makes_way_for_deterministic_algorithms(home):
         assert module.explain(calls[0]).startswith("the kernel")
 
 
+def test_a_kernels_operators_leave_their_namesakes_alone(home):
+    kernel = """
+        import torch
+        @torch.library.custom_op("theirs::silu", mutates_args=())
+        def silu(x: torch.Tensor) -> torch.Tensor:
+            return x * x.sigmoid()
+        def run(x):
+            return torch.ops.theirs.silu(x)
+    """
+    original = torch.library.custom_op("theirs::silu", torch.neg, mutates_args=(), schema="(Tensor x) -> Tensor")
+    module, x = exported(home, THREE_CASES, kernel), torch.randn(100)
+    torch.testing.assert_close(module.run(x), torch.nn.functional.silu(x))
+    assert module.explain(x).startswith("the kernel")
+    assert torch.equal(original(x), -x) and torch.equal(torch.ops.theirs.silu(x), -x)
+    assert "torch.ops.theirs.silu" in read_kernel(home / "out.py", "run", None)
+
+
 def test_names_never_clash(home):
     kernel = '''
         from __future__ import annotations

@@ -1,6 +1,7 @@
 import textwrap
 
 import pytest
+from samples import KERNEL, PROBLEM
 
 from warpsmith.agents import knobs
 from warpsmith.errors import InputError
@@ -35,6 +36,29 @@ def test_a_type_parameter_is_not_the_global_of_its_name(bundled):
     assert "type Pair[T]" in source
 
 
+def test_a_package_goes_before_a_namesake_within_it(bundled):
+    files = {"pkg/ops/k.py": "from pkg import SCALE\nrun = lambda: SCALE", "pkg/ops/pkg.py": "SCALE = 100"}
+    assert bundled(files | {"pkg/__init__.py": "SCALE = 2"})[1]() == 2
+
+
+def test_triton_from_a_guarded_import_brings_nothing_along(bundled):
+    shim = "from .absent import HAS\nif HAS:\n    import triton.language as tl\nelse:\n    tl = None\n"
+    source, run = bundled({"k.py": "from shim import tl\nrun = lambda: tl.__name__", "shim.py": shim})
+    assert (run(), "HAS" in source) == ("triton.language", False)
+
+
+def test_an_operator_that_is_called_by_name_keeps_its_registration(evaluators, tmp_path):
+    registered = (
+        KERNEL.replace("def run(", REGISTRATION + "def compute(") + "entry = lambda x: torch.ops.mine.silu(x)\n"
+    )
+    assert evaluators(PROBLEM).check(standalone(registered, tmp_path / "k.py", "entry")).verdict == "correct"
+
+
+REGISTRATION = """\
+lib = torch.library.Library("mine", "FRAGMENT")
+lib.define("silu(Tensor x) -> Tensor")
+@torch.library.impl(lib, "silu", "CUDA")
+"""
 HELPER = """
     # Copyright Someone
     import math

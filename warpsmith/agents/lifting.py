@@ -23,8 +23,9 @@ def choices_for(parameter: str, value: int) -> list[int]:
 
 
 def decorator(function: ast.FunctionDef, name: str) -> ast.expr | None:
+    """Projects have their own, such as `cached_autotune`."""
     called = ((node, node.func if isinstance(node, ast.Call) else node) for node in function.decorator_list)
-    return next((node for node, callee in called if ast.unparse(callee).rpartition(".")[2] == name), None)
+    return next((node for node, callee in called if name in ast.unparse(callee).rpartition(".")[2]), None)
 
 
 def is_integer(node: ast.AST) -> TypeGuard[ast.Constant]:
@@ -35,7 +36,8 @@ class Lifter:
     def __init__(self, source: str) -> None:
         self.source, self.tree = source, ast.parse(source)
         functions = [node for node in ast.walk(self.tree) if isinstance(node, ast.FunctionDef)]
-        self.kernels = {function.name: function for function in functions if decorator(function, "jit")}
+        wrapped = re.findall(r"(?m)^(\w+) *= *triton\.jit\(\s*\1\b", source)
+        self.kernels = {one.name: one for one in functions if decorator(one, "jit") or one.name in wrapped}
         self.hosts = [function for function in functions if function.name not in self.kernels]
         self.taken = {
             node.id for node in ast.walk(self.tree) if isinstance(node, ast.Name) and not is_parameter(node, self)
@@ -213,8 +215,9 @@ def tunable(source: str, autotuned: AutotunedConfigs) -> str:
     for name, configs in autotuned.items():
         lifter.pin(name, configs, f"{name.strip('_').upper()}_" if len(autotuned) > 1 else "")
     if not knobs.find(source):
-        for launch in lifter.launches():
-            lifter.lift(*launch)
+        for host, call, grid, kernel in lifter.launches():
+            if kernel.name not in autotuned:  # by a decorator of any name
+                lifter.lift(host, call, grid, kernel)
         for name in [name for name in lifter.kernels if name not in autotuned]:
             lifter.lift_lone_config(lifter.kernels[name])
     lifted = lifter.result()

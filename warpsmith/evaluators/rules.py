@@ -46,6 +46,7 @@ def _follow(call: Call, case: Case, derived: set[int], allowed: set[str]) -> set
     pointed = {target for buffer in call.buffers for _, target, _ in buffer.pointers}
     read_only = set(range(first_own)) - set(case.writable)
     computed: set[int] = set()
+    forbidden: dict[str, None] = {}
     for step in call.steps:
         used = {view.buffer for view in step.arguments.views}
         name = step.op.partition(".")[0]
@@ -63,9 +64,12 @@ def _follow(call: Call, case: Case, derived: set[int], allowed: set[str]) -> set
             # Such as dividing a kernel's sum by a count.
             finishing = used & derived <= computed and all(math.prod(view.shape) == 1 for view in step.arguments.views)
             if used & derived and name not in MOVES and step.operator not in allowed and not finishing:
-                raise invalid(f"PyTorch does the work: it calls `{name}` on data that comes from the inputs")
+                forbidden[f"`{name}`"] = None
             derived |= written if used & derived else set()
             computed |= written if used & computed or step.operator in allowed else set()
+    if forbidden:
+        calls = f"it calls {', '.join(forbidden)} on data that comes from the inputs"
+        raise invalid(f"PyTorch does the work: {calls}, and the problem's ALLOWED_OPS do not let it")
     outputs = [*call.outputs.views, *(case.arguments.views[index] for index in case.updated)]
     filled = {view.buffer for view in outputs if all(view.shape)}
     if filled and filled <= read_only:

@@ -26,6 +26,15 @@ def single_import(node: Import, alias: ast.alias) -> str:
     return ast.unparse(ast.Import([alias]) if isinstance(node, ast.Import) else ast.ImportFrom(node.module, [alias], 0))
 
 
+def guarded_triton(module: Module, name: str) -> str | None:
+    """The import, where a module's global is Triton or its language on the condition that those are installed."""
+    lines = [single_import(node, alias) for node, alias in module.imports if scopes.bound_name(alias) == name]
+    match lines, module.makers.get(name):
+        case ["import triton" | "import triton.language as tl" as line], [ast.If() | ast.Try()]:
+            return line
+    return None
+
+
 class Bundle:
     """`given` has modules by name that are no files beside the main one."""
 
@@ -45,9 +54,10 @@ class Bundle:
             roots = [folder, *folder.parents][level - 1 : level]
         elif parts[0] in INSTALLED:
             roots = []
-        else:  # beside either file, or in the package that the importer is part of
-            roots = [self.main.path.absolute().parent, folder]
-            roots += [above.parent for above in [folder, *folder.parents] if above.name == parts[0]]
+        else:  # in the package that the importer is part of, or beside either file
+            named = [above for above in [folder, *folder.parents] if above.name == parts[0]]
+            packages = [above.parent for above in named if (above / "__init__.py").is_file()]
+            roots = [*packages, self.main.path.absolute().parent, folder, *(above.parent for above in named)]
         for stem in (root.joinpath(*parts) for root in roots):
             for path in (stem / "__init__.py", *[Path(f"{stem}.py")] * bool(parts)):
                 if path.is_file():
@@ -89,6 +99,8 @@ class Bundle:
         return None
 
     def _member(self, module: Module, name: str, seen: tuple[Symbol, ...] = ()) -> Symbol | Module:
+        if line := guarded_triton(module, name):  # whatever stands in for a missing Triton is not needed
+            return self._module(Path(f"{line}.py"), lambda _: line), name
         inner = self._find(name, module, 1) if module.path.name == "__init__.py" else None
         if found := self.resolve(module, name, seen) or inner:
             return found

@@ -13,6 +13,8 @@ from warpsmith.problems.files import parse
 
 # Calls that bind no name, yet change how kernels run.
 SETS_UP = re.compile(r"set_allocator|os\.environ|os\.putenv|triton\.knobs")
+REGISTERS = re.compile(r"torch\.library\.|\.(define|impl)$|(custom|triton)_op$")
+CALLS_OPERATOR = re.compile(r"torch\.ops\.(?!aten\b)")
 DEMO = re.compile(r"test|bench|main")
 Import = ast.Import | ast.ImportFrom
 
@@ -54,8 +56,13 @@ def is_main_guard(statement: ast.stmt) -> bool:
 def setup_of(module: Module) -> Iterator[ast.stmt]:
     """The statements that stay although nothing names them."""
     functions = {node.name: node for node in module.tree.body if isinstance(node, ast.FunctionDef)}
+    by_name = CALLS_OPERATOR.search(module.source)  # which no global leads to
     for statement in module.tree.body:
         match statement:
+            case ast.Expr(ast.Call(target)) | ast.FunctionDef(decorator_list=[ast.Call(target), *_]) if (
+                by_name and REGISTERS.search(ast.unparse(target))
+            ):
+                yield statement
             case ast.ImportFrom("__future__") | ast.ImportFrom(names=[ast.alias("*")]):
                 yield statement
             case ast.Expr(ast.Call(ast.Name(name))) if name in functions:

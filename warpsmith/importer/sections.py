@@ -13,6 +13,7 @@ from warpsmith.importer.modules import is_main_guard
 
 INDENT = " " * 4
 KERNEL_ENTRY = re.compile("run(_[0-9a-f]{6})")
+DEFINES_OPERATOR = re.compile(r"""(?:custom_op|triton_op|library\.define|Library)\(\s*(?:\w+=)?f?["'](\w+)""")
 
 
 def _kept_flush(node: ast.AST) -> Iterator[int]:
@@ -83,9 +84,17 @@ def entry_of(id: str) -> str:
     return f"run_{id[:6]}"
 
 
+def with_own_operators(source: str, suffix: str) -> str:
+    """Under their first names, a kernel's operators would replace those of the project that it came from."""
+    for space in set(DEFINES_OPERATOR.findall(source)) - {"aten"}:
+        source = re.sub(rf"""((?:torch\.ops\.|Library\(\s*["']){space}\b|["']{space}(?=::))""", rf"\1{suffix}", source)
+    return source
+
+
 def guarded_kernel(namespace: Namespace, id: str, source: str) -> str:
     """The namespace must have reserved `run`."""
-    source, _ = namespace.admit(source, entry_of(id).removeprefix("run"))
+    suffix = entry_of(id).removeprefix("run")
+    source, _ = namespace.admit(with_own_operators(source, suffix), suffix)
     return (
         f"try:\n{indented(source)}\n"
         "except Exception as load_error:  # such as where there is no TLX, or no GPU\n"

@@ -1,6 +1,7 @@
 """A kernel file at work: each call is recorded, and each failure becomes a verdict."""
 
 import contextlib
+import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch._library.triton import set_wrap_triton_enabled
 from triton.compiler.errors import CompilationError
 from triton.runtime.errors import OutOfResources
 
@@ -27,6 +29,14 @@ def aligned(case: Case) -> bool:
     """Whether every row of every input starts on a 16-byte boundary."""
     sizes = ((view.strides, values.constant_named(view.dtype).itemsize) for view in case.arguments.views)
     return all(stride == 1 or stride * size % 16 == 0 for strides, size in sizes for stride in strides)
+
+
+def import_afresh() -> Any:
+    """An operator cannot be defined twice, so those of the last import go first."""
+    for value in getattr(sys.modules.get("kernel"), "__dict__", {}).values():
+        if isinstance(value, torch.library.Library):
+            value._destroy()
+    return import_file(KERNEL.absolute(), "kernel")
 
 
 class Program:
@@ -53,7 +63,7 @@ class Program:
     def __call__(self) -> object:
         recorder = Recorder(self.storages, self.case.writable, self.device, self._poison, self.first)
         with explained(self.case, recorder, importing=self.run is None), self._watched(recorder):
-            self.run = self.run or import_file(KERNEL.absolute(), "kernel").run
+            self.run = self.run or import_afresh().run
         threads = threading.active_count()
         with explained(self.case, recorder), self._watched(recorder):
             returned = self.run(*self.arguments)
@@ -73,7 +83,7 @@ class Program:
         standin.Stream.begin()
         Program.watching, Program.unaligned = recorder, self.case.derived and not aligned(self.case)
         try:
-            with recorder.disguise(), recorder:
+            with recorder.disguise(), recorder, set_wrap_triton_enabled(False):
                 yield
         finally:
             Program.watching = None
@@ -116,4 +126,5 @@ def describe(error: BaseException) -> str:
         if error.__cause__ is None:
             return f"{error.error_message or type(error).__name__}{excerpt}"
         error = error.__cause__
-    return f"{type(error).__name__}: {str(error).strip()}{excerpt}"
+    hint = "; in the sandbox, a kernel can read only what is installed" * isinstance(error, PermissionError)
+    return f"{type(error).__name__}: {str(error).strip()}{hint}{excerpt}"
