@@ -158,9 +158,8 @@ class Build:
         """One draw of each, until one takes too long, which is the simulator's fault."""
         try:
             for case in cases:
-                self.worker.call(
-                    "begin", bool, case=case.index, trials=(trials := arena.stage(case, 1)), seconds=GLANCE_SECONDS
-                )
+                trials = arena.stage(case, 1)
+                self.worker.call("begin", bool, case=case.index, trials=trials, seconds=GLANCE_SECONDS)
                 yield arena.grade(case, trials)
         except Rejected as error:
             if error.verdict is not Verdict.TIMEOUT:

@@ -166,7 +166,8 @@ class Judge(Service):
         output_bytes = sum(aligned(output.numel() * output.itemsize) for output in outputs)
         memory_us = compute_us = 0.0
         if weight and self.device == "cuda":
-            with roofline.Census() as census, contextlib.suppress(InputError):  # not every operator can be watched
+            census = roofline.Census()
+            with census if self.oracle.watchable else contextlib.nullcontext():
                 self.oracle.outputs(inputs)
             memory_us = roofline.memory_us(moved or output_bytes + sum(map(len, inputs.buffers)), self.turn)
             compute_us = roofline.compute_us(flops or census.flops, [inputs.dtype(n) for n in inputs.floats], self.turn)

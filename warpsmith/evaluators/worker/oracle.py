@@ -83,6 +83,7 @@ class Oracle:
         for name in named - {*self.names}:
             raise InputError(f"{path} names the argument `{name}`, which its reference does not have")
         self._updated: set[tuple[int, int | None]] = set()  # an argument, and which of its tensors if not all
+        self.watchable = True  # some operators, such as `flex_attention`, refuse a dispatch mode
         self._ties: ties.LowestIndexFirst | None = None
 
     def make(self, parameters: Parameters, seed: int = 0, device: str | None = None) -> Inputs:
@@ -111,20 +112,25 @@ class Oracle:
         with blame(self.path, "the reference"), torch.no_grad(), self._ties or contextlib.nullcontext():
             return self.problem.reference(*arguments), buffers
 
-    def observe(self, inputs: Inputs) -> None:
-        """Finds out what the reference changes and whether it sorts, and makes sure that it is not random."""
-        generators = [torch.get_rng_state, *([torch.cuda.get_rng_state] if self.device == "cuda" else [])]
-        before = [state() for state in generators]
-        if not (self._ties or ties.OPERATORS & {*self.problem.ALLOWED_OPS}):
-            self._ties = ties.LowestIndexFirst()
+    def _watch(self, inputs: Inputs) -> list[Tensor]:
+        """Gives the buffers as the reference leaves them. If it sorts, its ties are settled from now on."""
         every = set(range(len(inputs.buffers)))
         try:
-            _, after = self._call(inputs, every)
-        except InputError:  # some operators, such as `flex_attention`, refuse to be watched
-            self._ties = None
+            with ties.LowestIndexFirst() as watcher:
+                after = self._call(inputs, every)[1]
+        except InputError:
+            self.watchable = False
             torch.compiler.reset()  # or torch 2.11 would go on refusing
-            _, after = self._call(inputs, every)
-        self._ties = self._ties if self._ties and self._ties.applied else None
+            return self._call(inputs, every)[1]
+        if watcher.applied and not ties.OPERATORS & {*self.problem.ALLOWED_OPS}:
+            self._ties = watcher
+        return after
+
+    def observe(self, inputs: Inputs) -> None:
+        """Finds out which arguments the reference changes, and makes sure that it is not random."""
+        generators = [torch.get_rng_state, *([torch.cuda.get_rng_state] if self.device == "cuda" else [])]
+        before = [state() for state in generators]
+        after = self._watch(inputs)
         if not all(torch.equal(old, state()) for old, state in zip(before, generators, strict=True)):
             raise InputError(f"{self.path}: the reference draws random numbers, so no kernel can match it")
         changed = {n for n, buffer in enumerate(after) if not torch.equal(buffer, inputs.buffers[n])}
