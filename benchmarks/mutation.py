@@ -13,6 +13,7 @@ from warpsmith import seeds
 from warpsmith.agents import text
 from warpsmith.evaluators.evaluator import Evaluator
 from warpsmith.evaluators.processes import Nursery
+from warpsmith.importer.kernels import standalone
 from warpsmith.problems.files import read_kernel
 from warpsmith.settings import Settings
 
@@ -66,7 +67,11 @@ def main():
         planted = random.Random(0).sample(planted, min(len(planted), options.each))
         with Evaluator(path.with_name("problem.py"), Settings(), print, nursery) as evaluator:
             evaluator.start()
-            results = list(ThreadPoolExecutor(evaluator.cores).map(evaluator.check, [source for _, source in planted]))
+            if (verdict := evaluator.check(standalone(read_kernel(path), path)).verdict) != "correct":
+                print(f"| {name} | | | The seed itself is {verdict} here |")
+                continue
+            sources = [standalone(source, path) for _, source in planted]
+            results = list(ThreadPoolExecutor(evaluator.cores).map(evaluator.check, sources))
         caught = Counter(str(result.verdict) for result in results if result.verdict.rejected)
         survivors += [
             f"{name}, {what}" for (what, _), r in zip(planted, results, strict=True) if not r.verdict.rejected
