@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from warpsmith.evaluators.plan import Packed
+from warpsmith.evaluators.plan import Packed, View
 from warpsmith.limits import REASON_CHARACTERS
 from warpsmith.records import Accuracy, Ratio, Record, Verdict
 from warpsmith.targets import Target, Toolchain
@@ -88,9 +88,12 @@ class Case(Record):
     compute_us: float
 
     @property
-    def writable(self) -> list[int]:
-        """The input buffers that the kernel may change, wholly or in part."""
-        return sorted({self.arguments.views[index].buffer for index in (*self.spent, *self.updated)})
+    def writable(self) -> dict[int, list[View]]:
+        """The input buffers that the kernel may change, each with the views of it that it may."""
+        found: dict[int, list[View]] = {}
+        for view in (self.arguments.views[index] for index in (*self.spent, *self.updated)):
+            found.setdefault(view.buffer, []).append(view)
+        return found
 
 
 class Spec(Record):

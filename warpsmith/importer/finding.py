@@ -38,7 +38,7 @@ def problem_files(folder: Path, warn: Callable[[str], None]) -> list[Path]:
     paths = [path for path in folder.rglob("*.py") if not any(p[0] == "." for p in path.relative_to(folder).parts)]
     paths.sort(key=lambda path: re.sub(r"\d+", lambda number: number[0].zfill(9), path.as_posix()))
     problems = [path for path in paths if path.name == "problem.py"]
-    if models := [path for path in paths if path not in problems and may_define(path, b"get_inputs", is_model)]:
+    if models := [path for path in paths if path.name != "problem.py" and may_define(path, b"get_inputs", is_model)]:
         if own := [path for path in problems if not may_define(path, b"get_inputs", is_model)]:
             warn(f"{own[0]} and any other problem with kernels of its own are left out, as {folder} has model files")
         return models

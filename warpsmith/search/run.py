@@ -89,14 +89,16 @@ class Run:
     def _open_early(self, source: str, crew: Crew) -> None:
         """The baselines take seconds to compile, in which the tuner's first candidates can compile and race."""
         agents, settings = self._agents[crew], self.settings
-        post, seed = next(iter(crew.posts), None), as_seed(crew.shelf, source)
+        post, tuner = next(iter(crew.posts), None), agents.get("tuner")
+        if not (crew.venue.device and isinstance(post, LocalPost) and isinstance(tuner, Tuner)):
+            return
+        seed = as_seed(crew.shelf, source)
         # One that waits may depose the seed, and make those races vain. A timeout is meant for the seed alone.
         if settings.timeout or any(waiting.id != seed.id for waiting in crew.shelf.backlog()):
             return
-        if crew.venue.device and isinstance(post, LocalPost) and isinstance(tuner := agents.get("tuner"), Tuner):
-            most = OPENING_PER_CORE * (post.evaluator.cores - STARTING_CORES)
-            count = most if settings.candidates is None else min(most, settings.candidates // len(agents))
-            post.contest.anticipate(source, functools.partial(tuner.foresee, seed, count))
+        most = OPENING_PER_CORE * (post.evaluator.cores - STARTING_CORES)
+        count = most if settings.candidates is None else min(most, settings.candidates // len(agents))
+        post.contest.anticipate(source, functools.partial(tuner.foresee, seed, count))
 
     def _plant(self, source: str, further_seeds: Sequence[str], understudies: Sequence[str], crew: Crew) -> Entry:
         source = cast(source, [*understudies, *further_seeds], crew.facts.target, self.listener.warn)

@@ -61,7 +61,7 @@ class Program:
         self._poison = poison
 
     def __call__(self) -> object:
-        recorder = Recorder(self.storages, self.case.writable, self.device, self._poison, self.first)
+        recorder = Recorder(self.storages, [*self.case.writable], self.device, self._poison, self.first)
         with explained(self.case, recorder, importing=self.run is None), self._watched(recorder):
             self.run = self.run or import_afresh().run
         threads = threading.active_count()

@@ -1,13 +1,14 @@
 """What all workers that run a kernel share: feeding it from the arena and handing back its outputs."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
 from warpsmith.evaluators.messages import Case, Rejected, Spec, Trial
+from warpsmith.evaluators.plan import View
 from warpsmith.evaluators.worker import arena, values
 from warpsmith.evaluators.worker.memory import POISONS, Guarded, release_hoard
 from warpsmith.evaluators.worker.service import Service
@@ -38,7 +39,7 @@ class Rig:
     def _staged(self, trial: Trial, buffer: int) -> Tensor:
         return self.shared[trial.inputs[buffer] :][: self.case.sizes[buffer]]
 
-    def load(self, trial: Trial, only: list[int] | None = None) -> None:
+    def load(self, trial: Trial, only: Iterable[int] | None = None) -> None:
         for n in range(len(self.buffers)) if only is None else only:
             self.buffers[n].bytes.copy_(self._staged(trial, n))
 
@@ -46,26 +47,22 @@ class Rig:
         """Looks for writes to where the kernel may not write."""
         if bool(torch.stack([buffer.trampled() for buffer in self.buffers + allocated]).any()):
             raise Rejected(Verdict.INVALID, f"it writes outside the bounds of a tensor, on {self.case.label}")
+        writable = self.case.writable
         for n, buffer in enumerate(self.buffers):
-            if n not in self.case.writable:
-                if not same(buffer.bytes, self._staged(trial, n)):
-                    raise Rejected(Verdict.INVALID, f"it changes its input tensor {n}, on {self.case.label}")
-            elif (kept := self._kept_bytes(n)) is not None and kept.logical_and_(
-                buffer.bytes != self._staged(trial, n)
-            ).any():
+            if n not in writable and not same(buffer.bytes, self._staged(trial, n)):
+                raise Rejected(Verdict.INVALID, f"it changes its input tensor {n}, on {self.case.label}")
+            if n in writable and self._changed_beside(writable[n], n, trial):
                 raise Rejected(Verdict.INVALID, f"it writes beside a view that it may change, on {self.case.label}")
 
-    def _kept_bytes(self, buffer: int) -> Tensor | None:
-        """Marks what lies outside the views that the kernel may change. None if one of them is the whole buffer."""
-        views = (self.case.arguments.views[index] for index in (*self.case.spent, *self.case.updated))
-        tensors = [values.tensor_of(view, self.storages) for view in views if view.buffer == buffer]
+    def _changed_beside(self, views: list[View], buffer: int, trial: Trial) -> bool:
+        tensors = [values.tensor_of(view, self.storages) for view in views]
         if any(tensor.nbytes == self.case.sizes[buffer] and all(tensor.stride()) for tensor in tensors):
-            return None
-        kept = torch.ones(self.case.sizes[buffer], dtype=torch.bool, device=self.device)
+            return False
+        changed = self.buffers[buffer].bytes != self._staged(trial, buffer)
         for tensor in tensors:
             *strides, offset = (step * tensor.itemsize for step in (*tensor.stride(), int(tensor.storage_offset())))
-            kept.as_strided((*tensor.shape, tensor.itemsize), (*strides, 1), offset).fill_(False)
-        return kept
+            changed.as_strided((*tensor.shape, tensor.itemsize), (*strides, 1), offset).fill_(False)
+        return bool(changed.any())
 
     def outputs(self, returned: object) -> list[Any]:
         updated = [self.case.arguments.views[index] for index in self.case.updated]
