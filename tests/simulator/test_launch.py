@@ -192,6 +192,7 @@ def test_an_atomic_whose_result_is_unread_hides_no_race():
     @triton.jit
     def kernel(total_ptr):
         tl.atomic_add(total_ptr, 1)
+        _ = tl.atomic_add(total_ptr, 1)
         tl.store(total_ptr + 1, tl.load(total_ptr + 1) + 1)
 
     assert fault_of(kernel, (5,), torch.zeros(2)).verdict == "race"

@@ -68,10 +68,25 @@ class _Return(Exception):
         self.value = value
 
 
+class _DropUnread(ast.NodeTransformer):
+    """Leaves only the right side of an assignment to a name that nothing reads, such as `_`."""
+
+    def __init__(self, definition: ast.FunctionDef) -> None:
+        nodes = list(ast.walk(definition))
+        updated = [node.target for node in nodes if isinstance(node, ast.AugAssign)]
+        names = (node for node in nodes if isinstance(node, ast.Name))
+        self.read = {name.id for name in names if isinstance(name.ctx, ast.Load) or name in updated}
+
+    def visit_Assign(self, node: ast.Assign) -> ast.stmt:
+        unread = isinstance(target := node.targets[0], ast.Name) and target.id not in self.read
+        return ast.copy_location(ast.Expr(node.value), node) if unread else node
+
+
 @lru_cache(maxsize=512)
 def _parse(source: str, first_line: int) -> ast.FunctionDef:
     definition = ast.increment_lineno(ast.parse(source), first_line - 1).body[0]
     assert isinstance(definition, ast.FunctionDef)
+    _DropUnread(definition).visit(definition)
     return definition
 
 
