@@ -298,6 +298,33 @@ update("skips the update", "wrong", "mask=inside) + x", "mask=inside)", says="ou
 update("finite for infinite", "wrong", '-float("inf")', "-3e38")
 update("infinite with the wrong sign", "wrong", '-float("inf")', 'float("inf")')
 
+copies = family(
+    """
+    CASES = [{"rows": 2048, "cols": 1024}]
+    CHECKS = [{"rows": 9, "cols": 100}, {"rows": 1, "cols": 7}]
+    def make_inputs(rows, cols): return (torch.randn(rows, cols),)
+    def reference(x): return (2 * x).T.contiguous(), (2 * x).repeat(3, 1, 1), x.clone(), 2 * x, x + x, (2 * x).T, x, 7
+    """,
+    """
+    @triton.jit
+    def kernel(x_ptr, out_ptr, size):
+        at = tl.program_id(0) * 512 + tl.arange(0, 512)
+        tl.store(out_ptr + at, 2 * tl.load(x_ptr + at, mask=at < size), mask=at < size)
+
+    def run(x):
+        kernel[(triton.cdiv(x.numel(), 512),)](x, y := torch.empty_like(x), x.numel())
+        turned, repeated = y.T.clone(memory_format=torch.contiguous_format), y.repeat(3, 1, 1)
+        return turned, repeated, x.clone(), y, y.clone(), y.clone().T, x, 7
+    """,
+)
+copies("lays its outputs out as the reference does", "correct")
+copies("is contiguous where the reference is not", "correct", "y.clone().T", "turned.clone()")
+copies("keeps two outputs in one allocation", "correct", "y, y.clone(),", "*torch.stack([y, y]),")
+copies("transposes by strides alone", "invalid", "return turned", "return y.clone().T", says="output 0 is not contig")
+copies("repeats by strides alone", "invalid", "y.repeat(3, 1, 1)", "y.clone().expand(3, -1, -1)", says="output 1 is")
+copies("returns an input for its copy", "invalid", "x.clone()", "x", says="output 2 is a view of an input")
+copies("returns one tensor twice", "invalid", "y, y.clone(),", "y, y,", says="outputs 3 and 4 share")
+
 rows = family(
     """
     CASES = [{"rows": 2048, "cols": 1024}]

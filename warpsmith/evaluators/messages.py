@@ -81,6 +81,7 @@ class Case(Record):
     sizes: list[int]  # of the input buffers
     spent: list[int]  # the arguments, as views, that only the kernel may overwrite
     updated: list[int]  # the arguments, as views, that the reference changes: further outputs
+    results: list[View]  # what the reference returns, if it has run; new buffers count on from the inputs
     output_bytes: int
     certain_bytes: float  # the traffic that no kernel can avoid
     reference_seconds: float

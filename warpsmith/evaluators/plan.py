@@ -4,6 +4,7 @@ It is recorded once, in a sandbox. Checking and timing then replay it in a proce
 candidate's Python has never run, so that code can reach neither the clock nor its rivals.
 """
 
+import math
 from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, NonNegativeInt
@@ -29,6 +30,31 @@ class View(Record):
     shape: list[NonNegativeInt]
     strides: list[NonNegativeInt]
     offset: NonNegativeInt
+
+    @property
+    def itemsize(self) -> int:
+        return int("".join(filter(str.isdigit, self.dtype.partition("_")[0])) or 8) // 8
+
+    @property
+    def contiguous(self) -> bool:
+        steps = enumerate(zip(self.shape, self.strides, strict=False))
+        return 0 in self.shape or all(size == 1 or step == math.prod(self.shape[n + 1 :]) for n, (size, step) in steps)
+
+    @property
+    def order(self) -> list[int]:
+        """The axes along which the address changes, innermost first."""
+        steps = enumerate(zip(self.shape, self.strides, strict=False))
+        return [axis for _, axis in sorted((step, axis) for axis, (size, step) in steps if size > 1 and step)]
+
+    @property
+    def span(self) -> range:
+        """The bytes from its first element to its last."""
+        last = self.offset + sum((size - 1) * step for size, step in zip(self.shape, self.strides, strict=False))
+        return range(self.offset * self.itemsize, (last + 1) * self.itemsize) if all(self.shape) else range(0)
+
+    def overlaps(self, other: "View") -> bool:
+        ours, theirs = self.span, other.span
+        return self.buffer == other.buffer and max(ours.start, theirs.start) < min(ours.stop, theirs.stop)
 
 
 class Packed(Record):

@@ -1,5 +1,6 @@
 """The rules of fair play, judged on what a plan does and never on the source's text."""
 
+import itertools
 import math
 
 from warpsmith.evaluators.messages import Case, Rejected, Spec
@@ -38,6 +39,27 @@ def _enforce(plan: Plan, case: Case, allowed: set[str]) -> None:
         raise invalid("it reads values back to the host, and also keeps or uploads data that could hold the answer")
     from_first = _follow(plan.first, case, set(inputs), allowed)
     _follow(plan.later, case, inputs | {~buffer for buffer in from_first - inputs}, allowed)
+    for call in (plan.first, plan.later):
+        _compare_memory(call.outputs.views, case)
+
+
+def _compare_memory(outputs: list[View], case: Case) -> None:
+    """A view is no substitute for the transposition, repetition or copy that the reference pays for."""
+    given = [view for view in outputs if view.shape]
+    wanted = {n: view for n, view in enumerate(case.results) if view.shape}
+    if [view.shape for view in given] != [view.shape for view in wanted.values()]:
+        return  # which the comparison of values reports
+    borrowed = set(range(len(case.sizes))) - {case.arguments.views[index].buffer for index in case.spent}
+    pairs = list(zip(wanted, given, wanted.values(), strict=True))
+    for n, ours, theirs in pairs:
+        if not ours.contiguous and (theirs.contiguous or ours.order != theirs.order):
+            strides = f"the strides {ours.strides} for the reference's {theirs.strides}"
+            raise invalid(f"output {n} is not contiguous: it has {strides}, on {case.label}")
+        if ours.span and ours.buffer in borrowed and ours.buffer != theirs.buffer:
+            raise invalid(f"output {n} is a view of an input, where the reference makes a copy, on {case.label}")
+    for (m, one, _), (n, other, _) in itertools.combinations(pairs, 2):
+        if one.overlaps(other) and wanted[m].buffer != wanted[n].buffer:
+            raise invalid(f"outputs {m} and {n} share memory, and the reference's do not, on {case.label}")
 
 
 def _follow(call: Call, case: Case, derived: set[int], allowed: set[str]) -> set[int]:
@@ -82,8 +104,7 @@ def _follow(call: Call, case: Case, derived: set[int], allowed: set[str]) -> set
 
 def _covers(view: View, call: Call, first_own: int) -> bool:
     """Whether the view is all of a buffer that the call has allocated."""
-    bits = "".join(filter(str.isdigit, view.dtype.partition("_")[0])) or "8"
-    size = int(bits) // 8 * math.prod(view.shape)
+    size = view.itemsize * math.prod(view.shape)
     return (
         first_own <= view.buffer < first_own + len(call.buffers) and size == call.buffers[view.buffer - first_own].size
     )

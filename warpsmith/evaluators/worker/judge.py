@@ -181,6 +181,7 @@ class Judge(Service):
             sizes=[len(buffer) for buffer in inputs.buffers],
             spent=[index for name in problem.IN_PLACE for index in self.oracle.views_named(inputs, name)],
             updated=[],
+            results=self.oracle.returned(inputs, outputs) if outputs else [],
             output_bytes=output_bytes,
             certain_bytes=moved or (0 if self.oracle.updated(inputs.arguments) else output_bytes),
             memory_us=memory_us,

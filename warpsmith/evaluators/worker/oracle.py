@@ -157,6 +157,15 @@ class Oracle:
                 raise TypeError("it must be one or more dense tensors of real numbers")
         return found
 
+    def returned(self, inputs: Inputs, outputs: list[Tensor]) -> list[View]:
+        """Where those of the `outputs` lie that the reference returns."""
+        updated = self.updated(inputs.arguments)
+        count = len(outputs) - len(updated)
+        numbers = {values.key_of(buffer): n for n, buffer in enumerate(inputs.buffers)}
+        for index, copy in zip(updated, outputs[count:], strict=True):
+            numbers[values.key_of(copy)] = inputs.arguments.views[index].buffer
+        return [values.view_of(t, numbers.setdefault(values.key_of(t), len(numbers))) for t in outputs[:count]]
+
     def _widened(self, inputs: Inputs, native: list[Tensor]) -> tuple[dict[int, torch.dtype], list[Tensor]]:
         """For each floating input, the widest type that the reference runs in; and its outputs in that."""
         for dtype in (torch.float64, torch.float32):
