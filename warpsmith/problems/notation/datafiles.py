@@ -24,7 +24,8 @@ _LARGEST = {
     "float64": float(np.finfo(np.float64).max),
 }
 _NUMBER = r"(?>[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)"
-_NOT_NUMBERS = re.compile(rf"^(?![ \t]*%|(?:[ \t]*+{_NUMBER}(?=\s|$))*+[ \t]*$).+", re.MULTILINE)
+_WHOLE = r"\+?\d++"
+_FIRST_ROW = re.compile(r"^[ \t]*([^%#\s][^#\n]*)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -85,22 +86,38 @@ def read_entries(path: Path, tensor: str, order: int, dtype: str) -> Entries:
 _Table = tuple[tuple[int, ...], NDArray[np.int64], NDArray[np.float64]]
 
 
+def _vet_rows(text: str, start: int, coordinates: int, values: int, comment: str) -> None:
+    row = r"[ \t]++".join([_WHOLE] * coordinates + [_NUMBER] * values)
+    if stray := re.compile(rf"^(?![ \t]*+(?:{row}[ \t]*+)?(?:$|{comment})).+", re.MULTILINE).search(text, start):
+        line, wanted = text.count("\n", 0, stray.start()) + 1, ["coordinate"] * coordinates + ["value"] * values
+        raise ValueError(f"line {line} is not a row of numbers ({' '.join(wanted)}): {stray[0][:80]!r}")
+
+
 def _read_matrix_market(text: str) -> _Table:
-    if stray := _NOT_NUMBERS.search(text):  # SciPy would stop at the first odd character, and read 1,5 as 1
-        line = text.count("\n", 0, stray.start()) + 1
-        raise ValueError(f"line {line} is not a row of numbers: {stray[0][:80]!r}")
-    content = text.encode()
-    matrix = scipy.sparse.coo_array(scipy.io.mmread(io.BytesIO(content), spmatrix=False))
-    if scipy.io.mminfo(io.BytesIO(content))[-1] != "general" and matrix.tocsr().nnz < matrix.nnz:
-        raise ValueError("its header says symmetric, but it lists an entry twice or on both sides")
-    if matrix.dtype.kind == "c":
+    """SciPy stops at the first odd character of a number and skips further ones, so the rows are vetted first."""
+    head = text[: sizes.end()] if (sizes := _FIRST_ROW.search(text)) else text
+    _, _, count, layout, field, symmetry = scipy.io.mminfo(io.BytesIO(head.encode()))
+    if field == "complex":
         raise ValueError("complex values are not supported")
+    if count > 2 * len(text):
+        raise ValueError(f"its header promises {count} entries, which it is too short to hold")
+    _vet_rows(text, len(head), 2 * (layout == "coordinate"), field != "pattern", "%")
+    header = f"%%MatrixMarket matrix {layout} {'pattern' if field == 'pattern' else 'real'} {symmetry}\n"
+    content = header + re.sub(r"\+(?<![eE]\+)", "", text.partition("\n")[2])
+    matrix = scipy.sparse.coo_array(scipy.io.mmread(io.BytesIO(content.encode()), spmatrix=False))
+    if symmetry != "general" and matrix.tocsr().nnz < matrix.nnz:
+        raise ValueError("its header says symmetric, but it lists an entry twice or on both sides")
     return matrix.shape, np.array(matrix.coords, dtype=np.int64), matrix.data.astype(np.float64)
 
 
 def _read_frostt(text: str) -> _Table:
-    with warnings.catch_warnings(action="ignore"):  # the empty file, which is an error below
-        table = np.loadtxt(io.StringIO(text), ndmin=2).T
+    try:
+        with warnings.catch_warnings(action="ignore"):  # the empty file, which is an error below
+            table = np.loadtxt(io.StringIO(text), ndmin=2).T
+    except ValueError:
+        if first := _FIRST_ROW.search(text):
+            _vet_rows(text, 0, max(1, len(first[1].split()) - 1), 1, "#")  # which names the line
+        raise
     if len(table) < 2 or not table.size:
         raise ValueError("it needs a line for each entry, with the coordinates and then the value")
     coordinates = table[:-1]
