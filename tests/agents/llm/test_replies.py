@@ -61,6 +61,11 @@ def test_unusable_replies_say_why(reply, cause):
         replies.kernel(reply, KERNEL)
 
 
+def test_a_whole_file_may_hold_a_fence():
+    source = f'"""Call it so:\n\n{fenced("run(x)\n")}"""\n{EDITED}'
+    assert replies.kernel(source, KERNEL) == source
+
+
 def test_hypotheses():
     reply = "<think>Hypothesis: no</think>\n**Hypothesis:** one\n2. Hypothesis 2: two\n- hypothesis: three"
     assert replies.hypotheses(reply) == ["one", "two", "three"]

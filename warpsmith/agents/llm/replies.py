@@ -8,7 +8,7 @@ from warpsmith.agents import knobs
 from warpsmith.display import clip
 from warpsmith.errors import InputError
 from warpsmith.limits import REPLY_BYTES
-from warpsmith.problems.files import spaced, vet_kernel
+from warpsmith.problems.files import parse, spaced, vet_kernel
 
 SEARCH, DIVIDER, REPLACE = (re.compile(rf"\s*{mark}\s*") for mark in ("<{5,} *SEARCH", "={7}", ">{5,} *REPLACE"))
 FENCE = re.compile(r"( *)(`{3,}|~{3,})[\w+ -]*")
@@ -75,6 +75,15 @@ def _changes(text: str) -> list[Edit | str]:
     return found
 
 
+def _whole_file(text: str) -> list[Edit | str]:
+    """The text, if it is Python as it stands. Any fences are then within its strings."""
+    try:
+        parse(text, "the reply")
+    except InputError:
+        return []
+    return [text] if RUN.search(text) else []
+
+
 def _apply(source: str, number: int, edit: Edit) -> str:
     lines, old = source.split("\n"), [line.rstrip() for line in edit.old]
     stripped = [line.rstrip() for line in lines]
@@ -91,7 +100,7 @@ def _apply(source: str, number: int, edit: Edit) -> str:
 def kernel(reply: str, current: str) -> str:
     """Of several whole files the last counts, since the earlier ones are drafts. Edits after it apply to it."""
     text, current = spaced(answer(reply)), spaced(current)
-    changes = _changes(text) or ([text] if RUN.search(text) and "```" not in text else [])
+    changes = _whole_file(text) or _changes(text) or ([text] if RUN.search(text) and "```" not in text else [])
     if not changes:
         raise Unusable("the reply has neither SEARCH/REPLACE blocks nor a whole file with imports and `run`")
     last_file = max((at for at, change in enumerate(changes) if isinstance(change, str)), default=0)
