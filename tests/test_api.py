@@ -1,6 +1,10 @@
+import os
+import signal
 from pathlib import Path
 
+import numpy
 import pytest
+from samples import PROBLEM, write_problem
 
 import warpsmith
 from warpsmith import seeds
@@ -20,15 +24,48 @@ def test_warnings_are_logged_where_no_listener_is_given(caplog):
 @pytest.mark.parametrize(
     ("call", "says"),
     [
-        (lambda: warpsmith.tell(Path("reply.md")), "reply must be text"),
-        (lambda: warpsmith.ask("softmax", role="tune"), "no role 'tune'; there are .*edit"),
-        (lambda: warpsmith.leaderboard(top=-1), "top must be a count"),
-        (lambda: warpsmith.evolve("softmax", listener=print), "must be a warpsmith.Listener"),
+        (lambda: warpsmith.tell(Path("reply.md")), "for `reply`: .* string"),
+        (lambda: warpsmith.ask("softmax", role="tune"), "'tune' for `role`: .*edit"),
+        (lambda: warpsmith.leaderboard(top=-1), "-1 for `top`"),
+        (lambda: warpsmith.evolve("softmax", listener=print), "for `listener`: .* instance of Listener"),
+        (lambda: warpsmith.show({"id": "abc"}), "for `id`"),
+        (lambda: warpsmith.check(print, "softmax"), "for `kernel`: it should be a path"),
+        (lambda: warpsmith.new("made", expr="y(i) = x(i)", formats="csr"), "for `formats`"),
     ],
 )
 def test_a_wrong_argument_is_named_before_anything_is_written(home, call, says):
     with pytest.raises(warpsmith.InputError, match=says):
         call()
+    assert not (home / "warpsmith.db").exists()
+
+
+def test_paths_may_start_at_home_and_sizes_come_from_numpy(home, monkeypatch):
+    monkeypatch.setenv("HOME", str(home))
+    problem, _ = warpsmith.new("~/made", expr="y(i,j) = x(i,j)", sizes={"i": numpy.int64(50), "j": 1e3})
+    assert problem == home / "made/problem.py"
+    assert '{"i_size": 50, "j_size": 1000}' in problem.read_text()
+
+
+def test_an_interrupt_reaches_the_caller_with_the_work_so_far(quick_start, home):
+    class Impatient(warpsmith.Listener):
+        def update(self, progress):
+            if progress.latest.id != progress.seed.id and not pressed:
+                pressed.append(os.kill(os.getpid(), signal.SIGINT))
+
+    pressed = []
+    with pytest.raises(KeyboardInterrupt) as caught:
+        warpsmith.evolve(write_problem(home / "silu"), minutes=5, listener=Impatient())
+    assert caught.value.result.seed.id in [row["id"] for row in warpsmith.leaderboard()]
+
+
+def test_a_problem_that_is_edited_while_it_loads_gets_no_verdict(quick_start, home):
+    class Editor(warpsmith.Listener):
+        def step(self, doing):
+            seed.with_name("problem.py").write_text(PROBLEM.replace("1500", "1501"))
+
+    seed = write_problem(home / "silu")
+    with pytest.raises(warpsmith.HostError, match="has changed since this run began"):
+        warpsmith.evolve(seed, candidates=0, listener=Editor())
     assert not (home / "warpsmith.db").exists()
 
 

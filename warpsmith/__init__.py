@@ -3,11 +3,11 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from warpsmith.errors import HostError, InputError, SeedRejected
+from warpsmith.errors import HostError, InputError, Interrupted, SeedRejected
 
 __all__ = [
-    "Entry", "Exchange", "History", "HostError", "InputError", "Listener", "Live", "Progress", "Result", "Row",
-    "SeedRejected",
+    "Entry", "Exchange", "History", "HostError", "InputError", "Interrupted", "Listener", "Live", "Progress", "Result",
+    "Row", "SeedRejected",
     "ask", "check", "evolve", "export", "leaderboard", "merge", "new", "report", "show", "suite", "tell",
 ]  # fmt: skip
 

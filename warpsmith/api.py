@@ -5,24 +5,25 @@ The slow imports are made where they are needed, so that the quick functions sta
 
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Unpack, get_args, overload
+from typing import TYPE_CHECKING, Literal, Unpack, overload
+
+from pydantic import NonNegativeInt
 
 from warpsmith import exporter, seeds
 from warpsmith.archive import Archive, ContestRow, Row, Winners, database, merging
 from warpsmith.archive.history import History, history
 from warpsmith.archive.shipped import reading
+from warpsmith.arguments import PathLike, validated
 from warpsmith.display import visible
-from warpsmith.errors import InputError
+from warpsmith.errors import InputError, Interrupted
 from warpsmith.importer.creating import new as new
 from warpsmith.problems.files import Problem, read_problem
 from warpsmith.records import Entry, Exchange, Result, Role
-from warpsmith.search.progress import Listener, Progress
+from warpsmith.search.progress import INTERRUPTED, Listener, Progress
 from warpsmith.settings import Given, Settings
 
 if TYPE_CHECKING:
     from warpsmith.importer.scores import Report
-
-type PathLike = str | Path
 
 
 class Logged(Listener):
@@ -33,12 +34,6 @@ class Logged(Listener):
 
     def warn(self, message: str) -> None:
         logging.getLogger("warpsmith").warning("%s", visible(message))
-
-
-def _listening(listener: Listener | None) -> Listener:
-    if not isinstance(listener, Listener | None):
-        raise InputError(f"listener must be a warpsmith.Listener, such as warpsmith.Live(), not {listener!r}")
-    return listener or Logged()
 
 
 def _read(kernel: PathLike, problem: PathLike | None, entry: str) -> tuple[str, Problem]:
@@ -54,6 +49,7 @@ def _read(kernel: PathLike, problem: PathLike | None, entry: str) -> tuple[str, 
     return source, read_problem(seeds.locate_problem(problem, path))
 
 
+@validated
 def evolve(
     seed: PathLike,
     problem: PathLike | None = None,
@@ -66,12 +62,16 @@ def evolve(
     from warpsmith.search.session import Session
 
     source, loaded = _read(seed, problem, entry)
-    with Session(loaded, Settings.load(**settings), _listening(listener)) as session:
+    with Session(loaded, Settings.load(**settings), listener or Logged()) as session:
         from warpsmith.search.run import Run  # while the workers' torch loads
 
-        return Run(session).evolve(source, understudies=seeds.understudies(seed))
+        run = Run(session).evolve(source, understudies=seeds.understudies(seed))
+    if run.ended == INTERRUPTED:
+        raise Interrupted(run)
+    return run
 
 
+@validated
 def check(
     kernel: PathLike,
     problem: PathLike | None = None,
@@ -85,11 +85,12 @@ def check(
     from warpsmith.evaluators.evaluator import Evaluator
 
     source, loaded = _read(kernel, problem, entry)
-    with Evaluator(loaded.path, Settings.load(**settings), _listening(listener).warn) as evaluator:
+    with Evaluator(loaded, Settings.load(**settings), (listener or Logged()).warn) as evaluator:
         evaluator.start(timed=timed)
         return evaluator.check(source, timed=timed)
 
 
+@validated
 def suite(
     folder: PathLike,
     *,
@@ -105,8 +106,10 @@ def suite(
     from warpsmith.importer.suite import Suite
 
     chosen = Settings.load(**settings)
-    runner = Suite(Path(work or f"{chosen.archive}.suite"), precision, chosen, _listening(listener))
-    return runner.run(Path(folder), sample, seed, retry=retry)
+    runner = Suite(Path(work or f"{chosen.archive}.suite"), precision, chosen, listener or Logged())
+    if (scores := runner.run(Path(folder), sample, seed, retry=retry)).interrupted:
+        raise Interrupted(scores)
+    return scores
 
 
 @overload
@@ -127,10 +130,11 @@ def leaderboard(
     shipped: bool | None = None,
     **settings: Unpack[Given],
 ) -> list[Winners]: ...
+@validated
 def leaderboard(
     problem: str | None = None,
     *,
-    top: int | None = None,
+    top: NonNegativeInt | None = None,
     by_device: bool = False,
     shipped: bool | None = None,
     **settings: Unpack[Given],
@@ -139,8 +143,6 @@ def leaderboard(
 
     If `by_device`, each problem's champion on each device instead.
     """
-    if top is not None and not (isinstance(top, int) and top >= 0):
-        raise InputError(f"top must be a count, not {top!r}")
     if by_device and top:
         raise InputError("--by-device shows champions only, so it takes no --top")
     chosen = Settings.load(**settings)
@@ -150,12 +152,14 @@ def leaderboard(
         return archive.leaderboard(problem, chosen.target, top)
 
 
+@validated
 def show(id: str, *, shipped: bool | None = None, **settings: Unpack[Given]) -> History:
     """One candidate in full. Any unique start of its id will do."""
     with reading(Settings.load(**settings), shipped, id) as archive:
         return history(archive, id)
 
 
+@validated
 def export(
     problem_or_id: str,
     output: PathLike,
@@ -173,6 +177,7 @@ def export(
         return exporter.export(archive, problem_or_id, Path(output), chosen.target, **how)
 
 
+@validated
 def report(
     output: PathLike,
     problem: str | None = None,
@@ -190,6 +195,7 @@ def report(
     return path
 
 
+@validated
 def merge(other: PathLike | None = None, *, shipped: bool = False, **settings: Unpack[Given]) -> dict[str, int]:
     """Copies the content of another archive, or of the shipped one, into this one. Counts the new rows by kind."""
     if shipped == (other is not None):
@@ -209,6 +215,7 @@ def _best_informed(archive: Archive, problem: str | None, target: str | None) ->
     return max((c for c in contests if c.problem == latest), key=lambda c: (bool(c.champion), c.opened))
 
 
+@validated
 def ask(
     seed: PathLike | None = None,
     problem: PathLike | None = None,
@@ -224,8 +231,6 @@ def ask(
     from warpsmith.agents.llm import tickets
     from warpsmith.search.session import Session
 
-    if role and role not in (roles := get_args(Role)):
-        raise InputError(f"there is no role {role!r}; there are {', '.join(roles)}")
     chosen, name = Settings.load(**settings), str(seed or problem or "") or None
     known = []
     if chosen.archive.exists():
@@ -235,7 +240,7 @@ def ask(
             ]
     if seed and name not in known:
         source, loaded = _read(seed, problem, entry)
-        with Session(loaded, chosen, _listening(listener)) as session:
+        with Session(loaded, chosen, listener or Logged()) as session:
             session.open()
             name = session.plant(source).candidate.problem
     with Archive(chosen.archive) as archive:
@@ -244,6 +249,7 @@ def ask(
         return tickets.issue(shelf, role, start.id if start else None, brief=brief)
 
 
+@validated
 def tell(
     reply: str,
     *,
@@ -261,8 +267,6 @@ def tell(
     from warpsmith.search import manual
     from warpsmith.search.session import Session
 
-    if not isinstance(reply, str):
-        raise InputError(f"reply must be text, not {type(reply).__name__}; for a file, pass its content")
     chosen = Settings.load(**settings)
     with Archive(chosen.archive) as archive:
         found = (
@@ -284,6 +288,6 @@ def tell(
             desk = manual.Desk(archive.shelf(_best_informed(archive, name, chosen.target)), None)
             return manual.tell(desk, exchange, reply)
         problem = read_problem(archive.problem_path(name))
-    with Session(problem, chosen, _listening(listener)) as session:
+    with Session(problem, chosen, listener or Logged()) as session:
         session.open()
         return manual.tell(manual.Desk(session.shelf, session.contest), exchange, reply)

@@ -1,6 +1,7 @@
 """Bounds on what users, models and candidates hand in. Each lies well above real use."""
 
 SOURCE_BYTES = 1 << 20
+NESTING_LEVELS = 200  # of a syntax tree; those who walk one recurse
 REPLY_BYTES = 4 << 20
 CAPTURED_OUTPUT_BYTES = 16 << 20
 REASON_CHARACTERS = 4000

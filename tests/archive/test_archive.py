@@ -77,10 +77,13 @@ def test_editing_the_problem_ends_its_ranks_until_it_is_restored(tmp_path, edit,
 
 def test_a_module_beside_the_problem_is_part_of_it(tmp_path):
     (tmp_path / "problem.py").write_text("from shapes import CASES")
+    (linked := tmp_path / "linked").mkdir()
+    (linked / "problem.py").symlink_to("../problem.py")
     digests = set()
     for size in (1, 2):
         (tmp_path / "shapes.py").write_text(f"CASES = [{size}]")
         digests.add(read_problem(tmp_path).digest)
+        assert read_problem(linked) == read_problem(tmp_path)
     assert len(digests) == 2
 
 
@@ -165,6 +168,17 @@ def test_reads_while_another_writes(tmp_path):
     with archive.database.transaction():
         archive.database.query("DELETE FROM results")
         assert column(Archive(tmp_path / "warpsmith.db"), "id") == [SEED.id]
+
+
+def test_an_archive_that_is_renamed_during_a_run_keeps_its_results(tmp_path):
+    archive, shelf = open_shelf(tmp_path)
+    shelf.record(SEED, timed(2.0), crowned=True)
+    moved = archive.database.path.rename(tmp_path / "moved.db")
+    with pytest.raises(HostError, match="was moved"):
+        shelf.record(tuned(256), timed(1.0))
+    archive.database.close()
+    assert column(Archive(moved), "id") == [SEED.id, tuned(256).id]
+    assert not archive.database.path.exists()
 
 
 def test_a_checkpoint_keeps_writers_out_and_waits_for_no_reader(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 import json
 import os
+import resource
 import runpy
 import signal
 import subprocess
@@ -39,6 +40,11 @@ def run(quick_start, monkeypatch, capsys):
         ("problem.py", PROBLEM.replace("CASES", "CAKES"), "defines no `CASES`"),
         ("problem.py", PROBLEM.replace("silu(x)", "dropout(x)"), "random numbers"),
         ("problem.py", PROBLEM + "FIXED = ['y']", "argument `y`"),
+        ("problem.py", PROBLEM + "MAY_HOLD_NANS = ['x']", "did you mean `MAY_HOLD_NAN`"),
+        ("problem.py", PROBLEM + "allow_tf32 = True", "did you mean `ALLOW_TF32`"),
+        ("problem.py", PROBLEM + "DOMAIN = {'x': (1, 0)}", "lower end first"),
+        ("problem.py", PROBLEM + "TOLERANCE = {'atol': float('inf')}", "finite"),
+        ("seed.py", "x = " + "1 + " * 600 + "1\n" + KERNEL, "line 1: this nests deeper than the limit"),
         ("warpsmith.toml", "minuts = 3", "did you mean `minutes`"),
         ("warpsmith.toml", "minutes = -3", "greater than 0"),
         ("warpsmith.toml", "target = 'sm_9'", "unknown target"),
@@ -163,7 +169,28 @@ def test_quick_commands_import_nothing_slow(home):
         assert not {"torch", "triton", "openai", "langgraph", "optuna", "numpy"} & set(imported)
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+def test_output_that_cannot_be_written_is_no_rejection(home):
+    words = [sys.executable, "-m", "warpsmith", "seeds"]
+    with open("/dev/full", "w") as full:  # noqa: PTH123
+        done = subprocess.run(words, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr) == (2, "warpsmith: [Errno 28] No space left on device\n")
+    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+def test_a_failed_write_leaves_the_old_files(home):
+    def new(expr, **how):
+        return command("new", "made", "--expr", expr, "--format", "A=csr", "--force", **how)
+
+    new("y(i) = A(i,j) * x(j)")
+    before = {path: path.read_bytes() for path in (home / "made").iterdir()}
+    done = new("Y(i,k) = A(i,j) * X(j,k)", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000)))
+    assert (done.returncode, "cannot write made/problem.py" in done.stderr) == (2, True)
+    assert {path: path.read_bytes() for path in (home / "made").iterdir()} == before != {}
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT, signal.SIGHUP])
 def test_a_killed_run_loses_nothing_and_leaves_nothing(home, how):
     seed = write_problem(home / "silu")
     seed.write_text(KERNEL + f"SPARE = 0  # tune: {', '.join(map(str, range(99)))}\n")
@@ -181,7 +208,7 @@ def test_a_killed_run_loses_nothing_and_leaves_nothing(home, how):
         descendants = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(how)
         assert b"Traceback" not in process.communicate()[1]
-    assert process.returncode == {signal.SIGKILL: -how, signal.SIGINT: 128 + how}[how]
+    assert process.returncode == (-how if how == signal.SIGKILL else 130)
     _, alive = psutil.wait_procs(descendants, timeout=10)
     assert [left for left in alive if left.status() != psutil.STATUS_ZOMBIE] == []
     assert not list(scratch.iterdir())

@@ -43,7 +43,7 @@ def evaluator(evaluators):
 )
 def test_files_and_processes_are_out_of_reach(evaluator, tmp_path, code):
     (file := tmp_path / "warpsmith.db").write_text("precious")
-    reason = attempt(evaluator, code.format(file=str(file), parent=os.getpid(), problem=str(evaluator.problem)))
+    reason = attempt(evaluator, code.format(file=str(file), parent=os.getpid(), problem=str(evaluator.problem.path)))
     assert reason.startswith(("PermissionError", "OSError: [Errno 18]")), reason
     assert [(path, path.read_text()) for path in tmp_path.iterdir()] == [(file, "precious")]
 

@@ -43,6 +43,7 @@ class Database:
         self._address, self._checkpointed = address(path), 0.0
         with self._explained():
             self._connection = self._connect()
+        self._file = path.absolute(), path.stat()
         try:
             self._prepare(create)
         except BaseException:
@@ -113,8 +114,17 @@ class Database:
             with self._explained(), self._connection:
                 self.query(f"BEGIN {kind}")
                 yield
-            if kind == "IMMEDIATE" and time.monotonic() > self._checkpointed + CHECKPOINT_SECONDS:
-                self._checkpoint()
+            if kind == "IMMEDIATE":
+                self._vet_place()
+                if time.monotonic() > self._checkpointed + CHECKPOINT_SECONDS:
+                    self._checkpoint()
+
+    def _vet_place(self) -> None:
+        """The log stays behind when the file is renamed, so what it holds must go into the file now."""
+        path, opened = self._file
+        if not (path.exists() and os.path.samestat(path.stat(), opened)):
+            self.query("PRAGMA wal_checkpoint(TRUNCATE)")
+            raise HostError(f"the archive {self.path} was moved, replaced or deleted while this run wrote to it")
 
     def _checkpoint(self) -> None:
         """Makes the main file alone nearly whole, and waits for no reader.

@@ -1,8 +1,10 @@
 """The `warpsmith` command. Exit status: 0 done, 1 kernel rejected, 2 bad usage or input."""
 
+import io
+import os
 import signal
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 
@@ -16,9 +18,25 @@ COMMANDS = [
 ]  # fmt: skip
 
 
+def drop_output() -> None:
+    """Or Python would try to write what is left once more as it ends, and change the status."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 class InOrder(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # click would end with 1, which means a rejected kernel
+            drop_output()
+            return 128 + signal.SIGPIPE
 
 
 @click.group(
@@ -37,7 +55,11 @@ def fail(cause: str, status: int) -> NoReturn:
 
 
 def main() -> NoReturn:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as under `nohup`
+            signal.signal(number, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         sys.exit(program.main(prog_name="warpsmith", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
@@ -49,5 +71,8 @@ def main() -> NoReturn:
         fail(str(error), 1)
     except (InputError, HostError) as error:
         fail(" ".join(str(error).splitlines()), 2)
+    except OSError as error:
+        drop_output()
+        fail(str(error), 2)
     except click.Abort:
         fail("interrupted", 128 + signal.SIGINT)

@@ -9,6 +9,7 @@ from warpsmith import api
 from warpsmith.cli import completion, options
 from warpsmith.cli.live import Live
 from warpsmith.cli.output import command_line, emit, say, table
+from warpsmith.errors import Interrupted
 from warpsmith.settings import Settings
 
 if TYPE_CHECKING:
@@ -101,7 +102,10 @@ def print_report(report: "Report") -> None:
 def suite(folder: str, as_json: bool, **how: Any) -> int:
     """Evolve each problem in FOLDER, and report fast_p. Budgets are per problem. Running again resumes."""
     with Live() as live:
-        report = api.suite(folder, listener=live, **how)
+        try:
+            report = api.suite(folder, listener=live, **how)
+        except Interrupted as interruption:
+            report = interruption.result
     if as_json:
         emit(report)
     else:

@@ -11,6 +11,7 @@ from warpsmith import api, evidence
 from warpsmith.cli import completion, options
 from warpsmith.cli.live import Live, duration, figures, place, tally
 from warpsmith.cli.output import command_line, emit, module_for, say
+from warpsmith.errors import Interrupted
 from warpsmith.records import Entry, Result
 from warpsmith.search.progress import INTERRUPTED, Front, Progress
 from warpsmith.settings import Settings
@@ -98,7 +99,10 @@ def print_summary(run: Progress, seed: str, problem: str | None, entry: str) -> 
 def evolve(seed: str, problem: str | None, entry: str, as_json: bool, **settings: Any) -> int:
     """Search for faster variants of SEED, a kernel file or a bundled name. Running it again continues."""
     with Live() as live:
-        run = api.evolve(seed, problem, entry=entry, listener=live, **settings)
+        try:
+            run = api.evolve(seed, problem, entry=entry, listener=live, **settings)
+        except Interrupted as interruption:
+            run = interruption.result
     if as_json:
         emit(briefly(run) | {"fronts": list(map(briefly, run.fronts))})
     else:

@@ -4,7 +4,6 @@ import functools
 import math
 import statistics
 import threading
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from warpsmith import targets
@@ -12,6 +11,7 @@ from warpsmith.evaluators.dossier import Dossier
 from warpsmith.evaluators.examiner import ALL_DRAWS, Examiner
 from warpsmith.evaluators.messages import Birth, Case, Rejected, Spec
 from warpsmith.evaluators.processes import Nursery
+from warpsmith.problems.files import Problem
 from warpsmith.records import Candidate, Entry, Measurement, Ratio, Result, Verdict
 from warpsmith.settings import Settings
 from warpsmith.targets import ReportingBackend, Target
@@ -50,7 +50,7 @@ def measurement(case: Case, times: list[float], anchor: Measurement | None) -> M
 class Attached:
     """Threads take turns on it."""
 
-    def __init__(self, nursery: Nursery, settings: Settings, problem: Path) -> None:
+    def __init__(self, nursery: Nursery, settings: Settings, problem: Problem) -> None:
         self.nursery, self.problem, self.seconds = nursery, problem, settings.timeout or CALL_SECONDS
         self._turn = threading.RLock()
 

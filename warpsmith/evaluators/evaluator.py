@@ -22,7 +22,7 @@ from warpsmith.evaluators.plan import Recording
 from warpsmith.evaluators.processes import Nursery
 from warpsmith.evaluators.station import Station
 from warpsmith.evaluators.turns import ALONE, holding
-from warpsmith.problems.files import language
+from warpsmith.problems.files import Problem, language, read_problem
 from warpsmith.records import Result, Venue, Verdict
 from warpsmith.settings import Settings
 
@@ -41,14 +41,15 @@ class Evaluator:
 
     def __init__(
         self,
-        problem: Path,
+        problem: Problem | Path,
         settings: Settings,
         warn: Callable[[str], None],
         nursery: Nursery | None = None,
         gpu: str | None = None,
     ) -> None:
         """Evaluators that share a nursery share its import of torch. `gpu` is a UUID; the default is the first."""
-        self.problem, self.settings, self.warn = problem, settings, warn
+        self.problem = problem if isinstance(problem, Problem) else read_problem(problem)
+        self.settings, self.warn = settings, warn
         self.nursery = Nursery(nursery, targets.python_for(settings))
         if gpu:
             self.nursery.environment["CUDA_VISIBLE_DEVICES"] = f"GPU-{gpu}"

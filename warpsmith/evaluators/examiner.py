@@ -5,13 +5,13 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from warpsmith.errors import HostError
 from warpsmith.evaluators.messages import Birth, Case, Gpu, Host, Spec, Trial
 from warpsmith.evaluators.processes import Nursery, Worker
 from warpsmith.evaluators.turns import lock_file
+from warpsmith.problems.files import Problem
 from warpsmith.records import Accuracy
 
 ALL_DRAWS = 99
@@ -38,10 +38,11 @@ class Examiner:
         host: Host = self.ask("describe", Host)
         return host
 
-    def load(self, problem: Path, gpu: Gpu | None = None) -> None:
+    def load(self, problem: Problem, gpu: Gpu | None = None) -> None:
         """The judge takes its own turns on the GPU for this."""
         self.device = "cuda" if gpu else "cpu"
-        self.spec = self.ask("load", Spec, path=problem, device=self.device, lock=gpu and lock_file(gpu))
+        self.spec = self.ask("load", Spec, path=problem.path, device=self.device, lock=gpu and lock_file(gpu))
+        problem.vet_unchanged()
 
     @contextlib.contextmanager
     def arena(self) -> Iterator["Arena"]:

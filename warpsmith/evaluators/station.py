@@ -16,6 +16,7 @@ from warpsmith.evaluators.plan import Recording
 from warpsmith.evaluators.processes import Nursery, Worker
 from warpsmith.evaluators.turns import lock_file
 from warpsmith.evaluators.worker.service import cache_folder
+from warpsmith.problems.files import Problem
 from warpsmith.records import Verdict
 from warpsmith.settings import Settings
 
@@ -77,7 +78,7 @@ class Station:
         settings: Settings,
         examiner: Examiner,
         gpu: Gpu,
-        problem: Path,
+        problem: Problem,
         warn: Callable[[str], None],
         timed: bool,
     ) -> None:
@@ -124,7 +125,7 @@ class Station:
         reach = Confinement(gpu=True, reads=[Path("/")], writes=[cache_folder()])
         birth = confined(self.settings, "referee:Referee", reach).model_copy(update={"memory_bytes": None})
         referee, self._baselines = Bench(self.nursery.spawn(birth)), []
-        referee.worker.post("load", path=self.problem, mode=self.settings.compile_mode, lock=lock_file(self.gpu))
+        referee.worker.post("load", path=self.problem.path, mode=self.settings.compile_mode, lock=lock_file(self.gpu))
         # Unread, its messages would fill the socket and stop it in the middle of a turn.
         self._errors: Future[list[dict[str, str]]] = self._listener.submit(referee.worker.wait, list[dict[str, str]])
         return referee
@@ -142,12 +143,15 @@ class Station:
                 self._errors.exception()  # waits
             if not (self._referee and self._referee.worker.alive):
                 self._referee = self._start_referee().invite(self.arena)
-            self._baselines = self._baselines or list(map(self._usable, self.spec.timed, self._errors.result()))
+            if not self._baselines:
+                errors = self._errors.result()
+                self.problem.vet_unchanged()
+                self._baselines = list(map(self._usable, self.spec.timed, errors))
             self._referee.ready()
 
     def _usable(self, case: Case, errors: dict[str, str]) -> list[str]:
         if errors["eager"]:
-            raise InputError(f"{self.problem}: the reference raised {errors['eager']}")
+            raise InputError(f"{self.problem.path}: the reference raised {errors['eager']}")
         for name in filter(errors.get, errors):
             self.warn(f"the baseline {name} fails on {case.label} and is left out: {errors[name]}")
         return [name for name, error in errors.items() if not error]

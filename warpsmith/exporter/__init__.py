@@ -6,6 +6,7 @@ from warpsmith.archive import Archive
 from warpsmith.archive.history import History
 from warpsmith.errors import InputError
 from warpsmith.exporter import lineup
+from warpsmith.saving import content, save, vet_free
 
 USAGE = [
     "Exported by Warpsmith. Call `run`, as you would the problem's reference.",
@@ -18,14 +19,9 @@ BARE_USAGE = ["Exported by Warpsmith. Call `run`. Nothing guards against inputs 
 def write(archive: Archive, path: Path, text: str, *, force: bool) -> None:
     if path.exists() and path.samefile(archive.database.path):
         raise InputError(f"{path} is the archive")
-    try:
-        if not (path.is_file() and path.read_bytes() == text.encode()):
-            with path.open("w" if force else "x", encoding="utf-8") as file:
-                file.write(text)
-    except FileExistsError:
-        raise InputError(f"{path} exists; pass --force to overwrite it") from None
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from error
+    if content(path) != text.encode():
+        vet_free(path, force=force)
+        save({path: text.encode()})
 
 
 def export(

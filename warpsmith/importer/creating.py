@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from warpsmith import targets
+from warpsmith.arguments import PathLike, validated
 from warpsmith.errors import InputError
-from warpsmith.importer.finding import content
 from warpsmith.problems.definition import PRECISIONS
+from warpsmith.saving import content, save, vet_free
 
 
 def model_options(precision: str | None, *, evaluating: bool) -> dict[str, Any]:
@@ -19,30 +20,30 @@ def model_options(precision: str | None, *, evaluating: bool) -> dict[str, Any]:
 def vet_folder(folder: Path, names: Iterable[str], *, force: bool) -> None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file, not a folder")
-    for path in (folder / name for name in names):
-        if (path.exists() or path.is_symlink()) and not force:
-            raise InputError(f"{path} exists; pass --force to overwrite it")
+    for name in names:
+        vet_free(folder / name, force=force)
 
 
 def write_folder(folder: Path, files: Mapping[str, bytes], *, force: bool) -> list[Path]:
     """Writes no file if one of them is in the way."""
     vet_folder(folder, files, force=force)
     try:
-        for name, data in files.items():
+        for name in files:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(data)
     except OSError as error:
         raise InputError(f"cannot write {error.filename or folder}: {error.strerror}") from error
+    save({folder / name: data for name, data in files.items()})
     return [folder / name for name in files]
 
 
+@validated
 def new(
-    folder: str | Path,
+    folder: PathLike,
     *,
-    model: str | Path | None = None,
+    model: PathLike | None = None,
     expr: str | None = None,
     formats: Mapping[str, str] | None = None,
-    data: Mapping[str, str | Path] | None = None,
+    data: Mapping[str, PathLike] | None = None,
     sizes: Mapping[str, int] | None = None,
     precision: str | None = None,
     evaluating: bool = False,

@@ -10,12 +10,7 @@ from warpsmith import seeds
 from warpsmith.errors import InputError
 from warpsmith.problems.definition import is_model
 from warpsmith.problems.files import parse, read_source, top_level_names
-
-
-def content(path: Path) -> bytes:
-    with contextlib.suppress(OSError):
-        return path.read_bytes()
-    return b""
+from warpsmith.saving import content
 
 
 def may_define(path: Path, name: bytes, wanted: Callable[[set[str]], bool]) -> bool:

@@ -12,10 +12,11 @@ from pydantic import ValidationError
 from warpsmith.archive import Archive, renaming
 from warpsmith.errors import InputError
 from warpsmith.importer.creating import write_folder
-from warpsmith.importer.finding import content, kernels_beside
+from warpsmith.importer.finding import kernels_beside
 from warpsmith.importer.scores import Outcome
 from warpsmith.problems.files import belongings
 from warpsmith.records import Record, digest
+from warpsmith.saving import content
 
 NOTE = "outcome.json"
 

@@ -1,5 +1,6 @@
 """What a problem file may define, and how one is run to find out. Only trusted workers do that."""
 
+import ast
 import importlib.util
 import sys
 import traceback
@@ -12,7 +13,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field, NonNegativeFloat, PositiveFloat, ValidationError, model_validator
 
-from warpsmith.errors import InputError
+from warpsmith.errors import InputError, suggestion
+from warpsmith.problems.files import parse, read_source, top_level_names
 
 type Function = Callable[..., Any]
 type Parameters = dict[str, Any]
@@ -21,7 +23,7 @@ PRECISIONS = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "fp64": 
 PRECISIONS |= {name: name for name in PRECISIONS.values()}
 
 
-class Tolerance(BaseModel, extra="forbid"):
+class Tolerance(BaseModel, extra="forbid", allow_inf_nan=False):
     rtol: NonNegativeFloat = 0.0
     atol: NonNegativeFloat = 0.0
 
@@ -46,9 +48,12 @@ class Definition(BaseModel):
     byte_count: Function | None = None
 
     @model_validator(mode="after")
-    def _one_weight_per_case(self) -> Self:
+    def _is_consistent(self) -> Self:
         if self.WEIGHTS is not None and len(self.WEIGHTS) != len(self.CASES):
             raise ValueError("WEIGHTS needs one number for each of CASES")
+        for name, (low, high) in self.DOMAIN.items():
+            if low is not None and high is not None and low > high:
+                raise ValueError(f"the DOMAIN of `{name}` must give its lower end first")
         return self
 
 
@@ -85,8 +90,19 @@ def is_model(names: Collection[str]) -> bool:
     return "Model" in names and "get_inputs" in names and "reference" not in names
 
 
+def _vet_spelling(path: Path, names: Collection[str]) -> None:
+    """A slip in an optional name would turn a check off. A name that the file itself reads is no slip."""
+    tree = parse(read_source(path), str(path))
+    read = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+    absent = [name for name, field in Definition.model_fields.items() if not (name in names or field.is_required())]
+    for name in (name for name in top_level_names(tree) if name not in read and name not in Definition.model_fields):
+        if hint := suggestion(name.upper() if name.upper() in absent else name, absent, "`{}`", likeness=0.8):
+            raise InputError(f"{path} defines `{name}`, which nothing uses{hint}")
+
+
 def load(path: Path) -> Definition:
-    if is_model(names := run_file(path)):
+    _vet_spelling(path, names := run_file(path))
+    if is_model(names):
         from warpsmith.problems.pytorch.model import ModelFile
 
         names = ModelFile(path, names).as_problem()

@@ -7,8 +7,8 @@ import tokenize
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from warpsmith.errors import InputError
-from warpsmith.limits import SOURCE_BYTES
+from warpsmith.errors import HostError, InputError
+from warpsmith.limits import NESTING_LEVELS, SOURCE_BYTES
 from warpsmith.records import Record, digest
 
 CODING = re.compile(r"^[ \t\f]*#.*?coding[:=].*")
@@ -23,6 +23,11 @@ class Problem(Record):
     path: Path
     source: str
     digest: str  # of its code, and of the modules and data beside it; comments and layout do not count
+
+    def vet_unchanged(self) -> None:
+        """After a worker has loaded it. Verdicts would otherwise be stored under another version."""
+        if read_problem(self.path).digest != self.digest:
+            raise HostError(f"{self.path} has changed since this run began; run it again")
 
 
 def read_source(path: Path) -> str:
@@ -41,11 +46,17 @@ def parse(source: str, name: str) -> ast.Module:
     if len(source.encode(errors="replace")) > SOURCE_BYTES:
         raise InputError(f"{name} is larger than the limit of {SOURCE_BYTES >> 20} MiB for a source file")
     try:
-        return ast.parse(source, name)
+        tree = ast.parse(source, name)
     except SyntaxError as error:
         raise InputError(f"{name}, line {error.lineno or 1}: syntax error: {error.msg}") from error
     except (ValueError, RecursionError, MemoryError) as error:
         raise InputError(f"{name} cannot be parsed: {error}") from error
+    level: list[ast.AST] = [tree]
+    for _ in range(NESTING_LEVELS):
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+    for line in (node.lineno for node in level if isinstance(node, ast.expr | ast.stmt)):
+        raise InputError(f"{name}, line {line}: this nests deeper than the limit of {NESTING_LEVELS} levels; split it")
+    return tree
 
 
 def names_in(*nodes: ast.AST) -> set[str]:
@@ -166,10 +177,9 @@ def belongings(path: Path) -> set[Path]:
 
 
 def read_problem(path: Path) -> Problem:
-    path = (path / "problem.py" if path.is_dir() else path).absolute()
+    path = (path / "problem.py" if path.is_dir() else path).resolve()
     source, trees = read_source(path), modules(path)
     parts = [*map(structure, trees.values()), *map(ends_of, sorted(data_files(path, trees)))]
-    path = path.resolve()
     try:
         str(path).encode()
     except UnicodeError as error:

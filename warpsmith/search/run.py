@@ -79,6 +79,7 @@ class Run:
             first, *further = local_posts(session.evaluator)
             return [[first], further]
         luggage = Luggage.pack(session.problem.path, settings)
+        session.problem.vet_unchanged()
         stack.enter_context(connected(settings.ray))
         from warpsmith.fleet.cluster import remote_posts
 

@@ -64,9 +64,7 @@ class Session:
     def evaluator(self) -> Evaluator:
         """For this machine's first GPU."""
         self.listener.step("loading PyTorch and the problem")
-        return self._workers.enter_context(
-            Evaluator(self.problem.path, self.settings, self.listener.warn, self._shared)
-        )
+        return self._workers.enter_context(Evaluator(self.problem, self.settings, self.listener.warn, self._shared))
 
     def open(self) -> None:
         self.evaluator.start()

@@ -64,6 +64,8 @@ def locate(name: str | Path) -> Path:
         return Path(name, "seed.py")
     if Path(name).is_dir():
         raise InputError(f"{name} is a folder with no seed.py; name the kernel file")
+    if Path(name).exists():
+        raise InputError(f"{name} is a pipe or a device; save the kernel in a file")
     raise InputError(f"no such file or bundled seed: {name}{suggestion(str(name), paths)}")
 
 
