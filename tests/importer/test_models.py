@@ -9,6 +9,7 @@ from triton.runtime.jit import JITFunction
 from warpsmith.agents import knobs
 from warpsmith.errors import InputError
 from warpsmith.importer.exporting import with_model_new
+from warpsmith.problems import definition
 from warpsmith.problems.files import imported_modules
 from warpsmith.simulator import intercept
 
@@ -37,6 +38,19 @@ AFFINE = """
         return [torch.rand(rows, width, device="cuda").cuda()]
     def get_init_inputs():
         return [width]
+"""
+STATEFUL = """
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.mix = nn.Parameter(torch.eye(64))
+            self.register_buffer("last", torch.randn(64, 64))
+            self.register_buffer("older", torch.randn(64, 64))
+        def forward(self, x):
+            oldest, self.older, self.last = self.older, self.last, x * self.mix
+            return oldest
+    def get_inputs():
+        return [torch.rand(64, 64)]
 """
 MODEL_NEW = """
     import triton
@@ -148,6 +162,15 @@ def test_a_sort_whose_result_is_a_named_tuple(made):
 
 def test_an_input_that_is_changed_in_place(made):
     made("Model = lambda x, y: x.mul_(2) + y\ndef get_inputs():\n    return [torch.rand(1 << 20) for _ in 'xy']")
+
+
+def test_what_a_model_assigns_to_its_buffers_is_an_output(made, write):
+    made(STATEFUL.replace("self.older, self.last, x", "self.older, x, x"))
+    problem = definition.load(write(STATEFUL))
+    x, mix, last, older = arguments = problem.make_inputs(**problem.CASES[0])
+    assert mix.count_nonzero() == 64 * 64  # a kernel could ignore an identity
+    expected = [older.clone(), x * mix, last.clone()]
+    torch.testing.assert_close([problem.reference(*arguments), last, older], expected)
 
 
 def test_a_strided_input_that_is_changed_in_place(made):

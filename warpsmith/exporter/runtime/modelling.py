@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from warpsmith.problems.pytorch.weights import settle, weights_of
+from warpsmith.problems.pytorch.weights import call_with, settle, weights_of
 
 Sizes = dict[str, int]
 Shapes = list[tuple[int, ...]]
@@ -66,7 +66,7 @@ class Models:
             return self.built_for(sizes)(*arguments, **named)
         count = len(arguments) - len(self.weights)
         weights = dict(zip(self.weights, arguments[count:], strict=True))
-        return torch.func.functional_call(self.built_for(sizes), weights, tuple(arguments[:count]), named)
+        return call_with(self.built_for(sizes), weights, arguments[:count], named)
 
     def having(self, shapes: Shapes) -> list[tuple[Shapes, Sizes]]:
         """The cases whose weights are as the last of these shapes."""

@@ -23,7 +23,7 @@ from warpsmith.problems.definition import PRECISIONS, Parameters, blame
 from warpsmith.problems.files import parse, read_source
 from warpsmith.problems.models import Shapes, Signature
 from warpsmith.problems.pytorch import sizes
-from warpsmith.problems.pytorch.weights import settle, weights_of
+from warpsmith.problems.pytorch.weights import call_with, settle, weights_of
 
 VENDOR_OPS = ["addmm", "baddbmm", "bmm", "convolution", "mm", "mv"]
 ONLY_MOVE = {"clone", "_unsafe_view"}
@@ -110,7 +110,7 @@ class Instance:
             return self.module(*arguments)
         count = len(self.inputs)
         weights = dict(zip(self.weights, arguments[count:], strict=True))
-        result = torch.func.functional_call(self.module, weights, arguments[:count])
+        result = call_with(self.module, weights, arguments[:count])
         self.rebound.update(
             name for name, old in zip(weights, arguments[count:], strict=True) if weights[name] is not old
         )
@@ -191,9 +191,12 @@ class ModelFile:
 
     def make_inputs(self, **case: Any) -> list[Any]:
         built = self.build(case)
-        for weight in built.weights.values():
-            # A norm starts with weights of one and biases of zero, on which a kernel that ignores them passes.
-            if weight.is_floating_point() and weight.numel() and not weight.is_meta and weight.min() == weight.max():
+        trained = {name for name, weight in built.module.named_parameters() if weight.requires_grad}
+        for name, weight in built.weights.items():
+            # Some start as ones, zeros or an identity, on which a kernel that ignores them passes.
+            if not (weight.is_floating_point() and weight.numel() and not weight.is_meta):
+                continue
+            if (low := weight.min()) == weight.max() or (name in trained and low == 0 and weight.max() == 1):
                 weight += torch.empty_like(weight).uniform_(-0.25, 0.25)
         return built.arguments
 

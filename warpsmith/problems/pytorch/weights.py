@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_map_only
 
 
 def keeps_statistics(module: torch.nn.Module) -> bool:
@@ -35,6 +36,30 @@ def settle(model: torch.nn.Module, evaluating: bool) -> torch.nn.Module:
     return model
 
 
+def call_with(
+    model: torch.nn.Module, weights: dict[str, torch.Tensor], inputs: Sequence[Any], named: Any = None
+) -> Any:
+    """What `forward` assigns to a weight goes into that, if it fits. `weights` then holds what was assigned."""
+    given = dict(weights)
+    result = torch.func.functional_call(model, weights, tuple(inputs), named)
+    updates = [
+        (old, new.detach())
+        for old, new in zip(given.values(), weights.values(), strict=True)
+        if new is not old and isinstance(new, torch.Tensor) and (new.shape, new.dtype) == (old.shape, old.dtype)
+    ]
+    if not updates:
+        return result
+
+    def spared(tensor: torch.Tensor) -> torch.Tensor:
+        doomed = any(tensor.untyped_storage() is old.untyped_storage() for old, _ in updates)
+        return tensor.clone() if doomed else tensor
+
+    result = tree_map_only(torch.Tensor, spared, result)
+    for old, new in [(old, spared(new)) for old, new in updates]:
+        old.detach().copy_(new)
+    return result
+
+
 def pair_weights(own: dict[str, torch.Tensor], given: dict[str, torch.Tensor]) -> dict[str, str]:
     """The given name for each of a module's own weights: the same one, or else the next of its size."""
     pairs = {name: name for name in own if name in given and own[name].numel() == given[name].numel()}
@@ -61,6 +86,6 @@ def borrow(
 
     def call(inputs: Sequence[Any], weights: dict[str, torch.Tensor]) -> Any:
         borrowed = {name: weights[other].view(own[name].shape) for name, other in pairs.items()}
-        return torch.func.functional_call(model, constants | borrowed, tuple(inputs))
+        return call_with(model, constants | borrowed, inputs)
 
     return call
