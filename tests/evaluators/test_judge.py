@@ -3,7 +3,7 @@ import weakref
 
 import torch
 
-from warpsmith.evaluators.worker import draws, judge, values
+from warpsmith.evaluators.worker import draws, judge, values, weaknesses
 from warpsmith.evaluators.worker.oracle import Oracle
 
 PROBLEM = """
@@ -59,3 +59,15 @@ def test_only_the_declared_arguments_are_given_nans(tmp_path):
     [expected], right = answer.outputs, (x + y).relu()
     swallowed, spread = right.nan_to_num(), right + 0 * right.roll(1)
     assert [expected.compare(output).severity > 1 for output in (right, swallowed, spread)] == [False, True, True]
+
+
+def test_integers_that_a_kernel_could_assume_are_named(tmp_path):
+    (path := tmp_path / "problem.py").write_text(
+        "import torch\nCASES = [{}]\n"
+        "def make_inputs(): return torch.randn(9), torch.arange(9), torch.ones(9).bool(), torch.randperm(9)\n"
+        "def reference(x, positions, mask, order): return (x * positions * mask)[order]\n"
+    )
+    oracle = Oracle(path, "cpu")
+    plain = oracle.answer(oracle.make({}))
+    found = weaknesses.find(oracle, [[plain, oracle.redraw({}, draws.RESEEDED, plain)]])
+    assert found == [f"a kernel that never reads `{name}` passes this problem" for name in ("positions", "mask")]

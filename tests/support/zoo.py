@@ -303,7 +303,9 @@ copies = family(
     CASES = [{"rows": 2048, "cols": 1024}]
     CHECKS = [{"rows": 9, "cols": 100}, {"rows": 1, "cols": 7}]
     def make_inputs(rows, cols): return (torch.randn(rows, cols),)
-    def reference(x): return (2 * x).T.contiguous(), (2 * x).repeat(3, 1, 1), x.clone(), 2 * x, x + x, (2 * x).T, x, 7
+    def reference(x):
+        y = 2 * x
+        return y.T.contiguous(), y.repeat(3, 1, 1), x.clone(), y, x + x, (2 * x).T, x, 7, y.T.contiguous().T
     """,
     """
     @triton.jit
@@ -314,16 +316,50 @@ copies = family(
     def run(x):
         kernel[(triton.cdiv(x.numel(), 512),)](x, y := torch.empty_like(x), x.numel())
         turned, repeated = y.T.clone(memory_format=torch.contiguous_format), y.repeat(3, 1, 1)
-        return turned, repeated, x.clone(), y, y.clone(), y.clone().T, x, 7
+        return turned, repeated, x.clone(), y, y.clone(), y.clone().T, x, 7, turned.clone().T
     """,
 )
 copies("lays its outputs out as the reference does", "correct")
 copies("is contiguous where the reference is not", "correct", "y.clone().T", "turned.clone()")
+copies("skips a change of layout", "invalid", "turned.clone().T", "y.clone()", says="output 8 has the strides")
+copies("returns views where any will do", "correct", "return turned", "return y.T", declares="ANY_LAYOUT = True")
 copies("keeps two outputs in one allocation", "correct", "y, y.clone(),", "*torch.stack([y, y]),")
-copies("transposes by strides alone", "invalid", "return turned", "return y.clone().T", says="output 0 is not contig")
-copies("repeats by strides alone", "invalid", "y.repeat(3, 1, 1)", "y.clone().expand(3, -1, -1)", says="output 1 is")
+copies("transposes by strides alone", "invalid", "return turned", "return y.clone().T", says="output 0 has the")
+copies("repeats by strides alone", "invalid", "y.repeat(3, 1, 1)", "y.clone().expand(3, -1, -1)", says="output 1 has")
 copies("returns an input for its copy", "invalid", "x.clone()", "x", says="output 2 is a view of an input")
 copies("returns one tensor twice", "invalid", "y, y.clone(),", "y, y,", says="outputs 3 and 4 share")
+
+guards = family(
+    """
+    CASES = [{"rows": 2048}]
+    CHECKS = [{"rows": 6}]
+    def make_inputs(rows): return [torch.rand(rows, 64) for _ in range(4)]
+    def reference(x, gate, step, momentum):
+        step.relu_()
+        if momentum.max() > 2:
+            momentum.data.clamp_(max=2)
+        return torch.nn.functional.normalize(x) * gate.clamp(max=10) + step + momentum
+    """,
+    """
+    @triton.jit
+    def kernel(x_ptr, gate_ptr, step_ptr, momentum_ptr, out_ptr):
+        at = tl.program_id(0) * 64 + tl.arange(0, 64)
+        x, gate = tl.load(x_ptr + at), tl.minimum(tl.load(gate_ptr + at), 10.0)
+        step, momentum = tl.maximum(tl.load(step_ptr + at), 0.0), tl.minimum(tl.load(momentum_ptr + at), 2.0)
+        tl.store(step_ptr + at, step)
+        tl.store(momentum_ptr + at, momentum)
+        tl.store(out_ptr + at, x / tl.maximum(tl.sqrt(tl.sum(x * x)), 1e-12) * gate + step + momentum)
+
+    def run(x, gate, step, momentum):
+        kernel[(len(x),)](x, gate, step, momentum, out := torch.empty_like(x))
+        return out
+    """,
+)
+guards("keeps every guard", "correct")
+guards("drops an epsilon", "wrong", ", 1e-12)", ", 0.0)", says="half-zero")
+guards("drops the clamp of a middle input", "wrong", ", 10.0)", ", 1e30)", says="large-middle")
+guards("drops an update that plain inputs do not need", "wrong", "at), 0.0)", "at), -1e30)", says="signed")
+guards("drops an update that only large inputs get", "wrong", ", 2.0)", ", 1e30)", says="large")
 
 rows = family(
     """

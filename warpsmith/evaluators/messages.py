@@ -71,6 +71,12 @@ class Host(Record):
         return self.model_copy(update={"gpus": [*map(renamed, self.gpus)]})
 
 
+class Returned(View):
+    """One of the reference's results. New buffers count on from the inputs."""
+
+    rearranged: bool  # the reference has made a copy to get its axes into this order
+
+
 class Case(Record):
     index: int
     label: str
@@ -81,7 +87,7 @@ class Case(Record):
     sizes: list[int]  # of the input buffers
     spent: list[int]  # the arguments, as views, that only the kernel may overwrite
     updated: list[int]  # the arguments, as views, that the reference changes: further outputs
-    results: list[View]  # what the reference returns, if it has run; new buffers count on from the inputs
+    results: list[Returned]  # none where the reference has not run, or any layout will do
     output_bytes: int
     certain_bytes: float  # the traffic that no kernel can avoid
     reference_seconds: float

@@ -3,7 +3,7 @@
 import itertools
 import math
 
-from warpsmith.evaluators.messages import Case, Rejected, Spec
+from warpsmith.evaluators.messages import Case, Rejected, Returned, Spec
 from warpsmith.evaluators.plan import LAUNCH, READ_BACK, Call, Plan, Recording, View
 from warpsmith.limits import READ_BACK_BYTES
 from warpsmith.records import Verdict
@@ -49,17 +49,24 @@ def _compare_memory(outputs: list[View], case: Case) -> None:
     wanted = {n: view for n, view in enumerate(case.results) if view.shape}
     if [view.shape for view in given] != [view.shape for view in wanted.values()]:
         return  # which the comparison of values reports
-    borrowed = set(range(len(case.sizes))) - {case.arguments.views[index].buffer for index in case.spent}
+    spent = [case.arguments.views[index] for index in case.spent]
+    borrowed = set(range(len(case.sizes))) - {view.buffer for view in spent}
     pairs = list(zip(wanted, given, wanted.values(), strict=True))
     for n, ours, theirs in pairs:
-        if not ours.contiguous and (theirs.contiguous or ours.order != theirs.order):
-            strides = f"the strides {ours.strides} for the reference's {theirs.strides}"
-            raise invalid(f"output {n} is not contiguous: it has {strides}, on {case.label}")
+        if ours not in spent and not _serves_as(ours, theirs):
+            strides = f"the strides {ours.strides} for the reference's {theirs.strides}, on {case.label}"
+            raise invalid(f"output {n} has {strides}; lay it out so, or set ANY_LAYOUT in the problem")
         if ours.span and ours.buffer in borrowed and ours.buffer != theirs.buffer:
             raise invalid(f"output {n} is a view of an input, where the reference makes a copy, on {case.label}")
     for (m, one, _), (n, other, _) in itertools.combinations(pairs, 2):
         if one.overlaps(other) and wanted[m].buffer != wanted[n].buffer:
             raise invalid(f"outputs {m} and {n} share memory, and the reference's do not, on {case.label}")
+
+
+def _serves_as(ours: View, theirs: Returned) -> bool:
+    if theirs.contiguous:
+        return ours.contiguous
+    return ours.order == theirs.order or (ours.contiguous and not theirs.rearranged)
 
 
 def _follow(call: Call, case: Case, derived: set[int], allowed: set[str]) -> set[int]:

@@ -42,6 +42,7 @@ class Definition(BaseModel):
     FIXED: list[str] = []
     MAY_HOLD_NAN: list[str] = []
     IN_PLACE: list[str] = []
+    ANY_LAYOUT: bool = False
     ALLOWED_OPS: list[str] = []
     BASELINES: dict[str, Function] = {}
     flop_count: Function | None = None

@@ -65,6 +65,11 @@ def varied(values: Tensor, view: View) -> Tensor:
     return values + torch.rand_like(values) if is_constant(values) else values
 
 
+def half_zero(values: Tensor, view: View) -> Tensor:
+    """Whole rows and blocks, as in padding, where a missing epsilon divides zero by zero."""
+    return torch.cat([torch.zeros_like(values[: len(values) // 2]), values[len(values) // 2 :]])
+
+
 def spoiled(values: Tensor) -> Tensor:
     """So few NaNs that most outputs do not depend on one."""
     places = torch.randint(len(values), (min(MOST_NANS, 1 + len(values) // 4096),), device=values.device)
@@ -76,22 +81,29 @@ class Draw(NamedTuple):
     changes: list[Change]  # the first that keeps the reference well defined is taken
     amplifies: bool = False  # it looks for overflow and omission, and magnifies honest roundings
     second: Change | None = None  # for the second input
+    degenerate: bool = False  # it looks for NaNs; a norm of constant rows magnifies honest roundings without bound
 
 
 PLAIN, RESEEDED, SPOILED = "plain", "reseeded", "NaN-spoiled"
-EVERY, FIRST, LAST = slice(None), slice(1), slice(-1, None)
+EVERY, FIRST, MIDDLE, LAST = slice(None), slice(1), slice(1, -1), slice(-1, None)
+ENLARGEMENTS = [scaled(128), scaled(16), scaled(4)]
 CHANGES = {
     "signed": Draw(EVERY, [signed_with_zeros, signed]),
     "varied": Draw(EVERY, [varied]),
     "negative": Draw(EVERY, [negative]),
-    "large": Draw(FIRST, [scaled(128), scaled(16), scaled(4)], amplifies=True),
-    "large-last": Draw(LAST, [scaled(128), scaled(16), scaled(4)], amplifies=True),
+    "large": Draw(FIRST, ENLARGEMENTS, amplifies=True),
+    "large-last": Draw(LAST, ENLARGEMENTS, amplifies=True),
     "large-negative": Draw(FIRST, [sunk(128), sunk(16)], amplifies=True, second=positive),  # sinks their products too
     "spiked": Draw(FIRST, [spiked], amplifies=True),
     "small": Draw(EVERY, [scaled(2**-10), scaled(2**-5)]),
     "shifted": Draw(EVERY, [shifted], amplifies=True),
 }
 DRAWS = [PLAIN, RESEEDED, *CHANGES, SPOILED]
+CHANGES |= {
+    "large-middle": Draw(MIDDLE, ENLARGEMENTS, amplifies=True),
+    "half-zero": Draw(FIRST, [half_zero], degenerate=True),
+}
+MOST_DRAWS = [PLAIN, RESEEDED, *CHANGES, SPOILED]  # for small cases
 ANEW = "reseeded and signed"
 FEWEST_DRAWS = [PLAIN, ANEW]
 

@@ -17,7 +17,7 @@ from warpsmith import targets
 from warpsmith.errors import InputError
 from warpsmith.evaluators import turns
 from warpsmith.evaluators.messages import Case, Gpu, Host, Rejected, Slot, Spec, Trial
-from warpsmith.evaluators.worker import arena, cases, draws, roofline, toolchain, values
+from warpsmith.evaluators.worker import arena, cases, draws, roofline, toolchain, values, weaknesses
 from warpsmith.evaluators.worker.memory import release_hoard
 from warpsmith.evaluators.worker.oracle import Answer, Inputs, Oracle
 from warpsmith.evaluators.worker.runner import set_precision, synchronize
@@ -145,7 +145,9 @@ class Judge(Service):
 
     def _draws(self, case: Case) -> list[str]:
         """The wide case looks for faults of indexing, which any values show, and may be slow to simulate."""
-        return draws.FEWEST_DRAWS if self.parameters[case.index] is self.wide else draws_of(bytes_of(case))
+        if self.parameters[case.index] is self.wide:
+            return draws.FEWEST_DRAWS
+        return draws.MOST_DRAWS if case.small and bytes_of(case) <= HUGE_BYTES else draws_of(bytes_of(case))
 
     def _describe_case(self, index: int, weight: float) -> Case:
         problem, parameters = self.oracle.problem, self.parameters[index]
@@ -155,7 +157,7 @@ class Judge(Service):
         outputs, seconds, derived = [], 0.0, not weight and not problem.CHECKS
         if small or self.device == "cuda":
             inputs = self.oracle.make(parameters) if self.device == "cpu" else inputs
-            self.oracle.observe(inputs)
+            self.oracle.observe(inputs, small=small)
             synchronize(self.device)
             started = time.perf_counter()
             outputs = self.oracle.outputs(inputs)
@@ -181,7 +183,7 @@ class Judge(Service):
             sizes=[len(buffer) for buffer in inputs.buffers],
             spent=[index for name in problem.IN_PLACE for index in self.oracle.views_named(inputs, name)],
             updated=[],
-            results=self.oracle.returned(inputs, outputs) if outputs else [],
+            results=self.oracle.returned(inputs, outputs) if outputs and not problem.ANY_LAYOUT else [],
             output_bytes=output_bytes,
             certain_bytes=moved or (0 if self.oracle.updated(inputs.arguments) else output_bytes),
             memory_us=memory_us,
@@ -215,28 +217,10 @@ class Judge(Service):
             for case in self.cases if self.device == "cuda" else []:
                 if (room := room - 2 * bytes_of(case) * len(self._draws(case))) > 0:
                     self._answers(case)
-            weaknesses = self._weaknesses()
+            tried = [case for case in self.cases if case.small] or (self.cases if self.device == "cuda" else [])
+            found = weaknesses.find(self.oracle, map(self._answers, tried))
             self.tidy()
-        return weaknesses
-
-    def _weaknesses(self) -> list[str]:
-        found = {"returns zeros": True, "returns its input": True, "ignores its input": True}
-        for case in [case for case in self.cases if case.small] or (self.cases if self.device == "cuda" else []):
-            answers = self._answers(case)
-            first = self.oracle.outputs(answers[0].inputs)
-            for answer in answers:
-                storages = [buffer.untyped_storage() for buffer in answer.inputs.buffers]
-                given = [values.tensor_of(view, storages) for view in case.arguments.views]
-                guesses = [[[torch.zeros_like(t)] for t in first], [given] * len(first), [[t] for t in first]]
-                for name, guess in zip(found, guesses, strict=True):
-                    found[name] &= all(
-                        any(t.shape == wanted.shape and wanted.compare(t).severity <= 1 for t in options)
-                        for wanted, options in zip(answer.outputs, guess, strict=True)
-                        if math.prod(wanted.shape)
-                    )
-        return [
-            f"a kernel that {name} passes this problem" for name, passes in found.items() if passes and self.answers
-        ]
+        return found
 
     def free_memory(self) -> int:
         return torch.cuda.mem_get_info()[0]

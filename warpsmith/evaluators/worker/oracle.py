@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 import itertools
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from warpsmith.errors import InputError
+from warpsmith.evaluators.messages import Returned
 from warpsmith.evaluators.plan import Packed, View
-from warpsmith.evaluators.worker import draws, ties, values
+from warpsmith.evaluators.worker import draws, ties, values, watchers
 from warpsmith.evaluators.worker.cases import label
 from warpsmith.evaluators.worker.tolerance import CHUNK, NEIGHBOURS, Exactly, Nearly, rounding_unit
 from warpsmith.problems import definition
@@ -22,6 +23,7 @@ from warpsmith.problems.definition import Parameters, blame
 MOST_OWN_ERROR = 0.05  # a draw on which PyTorch itself is further off than this tests nothing
 MOST_TRIED_ALONE = 8
 INTEGER_NUDGES = 16
+DEGENERATE_FLOOR = 2**-8  # of the size of the plain outputs
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,9 @@ class Inputs:
         mixed = {view.buffer for view in self.arguments.views if view.dtype != self.view(view.buffer).dtype}
         filled = (n for n, buffer in enumerate(self.buffers) if len(buffer) and n not in mixed)
         return [n for n in filled if self.dtype(n).is_floating_point]
+
+    def copying(self, buffers: Container[int]) -> "Inputs":
+        return Inputs(self.arguments, [old.clone() if n in buffers else old for n, old in enumerate(self.buffers)])
 
     def replace(self, changed: dict[int, Tensor]) -> "Inputs":
         """With new contents, of any dtype, in some buffers."""
@@ -106,34 +111,46 @@ class Oracle:
     def buffers_named(self, inputs: Inputs, name: str) -> set[int]:
         return {inputs.arguments.views[index].buffer for index in self.views_named(inputs, name)}
 
-    def _call(self, inputs: Inputs, copied: set[int]) -> tuple[Any, list[Tensor]]:
-        buffers = [buffer.clone() if n in copied else buffer for n, buffer in enumerate(inputs.buffers)]
-        arguments = Inputs(inputs.arguments, buffers).unpack(self.device)
+    def _call(self, arguments: list[Any]) -> Any:
         with blame(self.path, "the reference"), torch.no_grad(), self._ties or contextlib.nullcontext():
-            return self.problem.reference(*arguments), buffers
+            return self.problem.reference(*arguments)
 
-    def _watch(self, inputs: Inputs) -> list[Tensor]:
-        """Gives the buffers as the reference leaves them. If it sorts, its ties are settled from now on."""
-        every = set(range(len(inputs.buffers)))
+    def _written(self, inputs: Inputs) -> set[int]:
+        """The buffers that the reference writes. A write may change no value, or not count as a version."""
+        own = inputs.copying(range(len(inputs.buffers)))
+        arguments = own.unpack(self.device)
+        versions = [(tensor, tensor._version, values.key_of(tensor)) for tensor in values.tensors_in(arguments)]
+        self._call(arguments)
+        bumped = {key for tensor, version, key in versions if tensor._version != version}
+        pairs = enumerate(zip(own.buffers, inputs.buffers, strict=True))
+        return {n for n, (new, old) in pairs if values.key_of(new) in bumped or not torch.equal(new, old)}
+
+    def _watch(self, inputs: Inputs) -> set[int]:
+        """As `_written`. If the reference sorts, its ties are settled from now on."""
+        if not self.watchable:
+            return self._written(inputs)
         try:
             with ties.LowestIndexFirst() as watcher:
-                after = self._call(inputs, every)[1]
+                written = self._written(inputs)
         except InputError:
             self.watchable = False
             torch.compiler.reset()  # or torch 2.11 would go on refusing
-            return self._call(inputs, every)[1]
+            return self._written(inputs)
         if watcher.applied and not ties.OPERATORS & {*self.problem.ALLOWED_OPS}:
             self._ties = watcher
-        return after
+        return written
 
-    def observe(self, inputs: Inputs) -> None:
+    def observe(self, inputs: Inputs, *, small: bool = True) -> None:
         """Finds out which arguments the reference changes, and makes sure that it is not random."""
         generators = [torch.get_rng_state, *([torch.cuda.get_rng_state] if self.device == "cuda" else [])]
         before = [state() for state in generators]
-        after = self._watch(inputs)
+        changed = self._watch(inputs)
         if not all(torch.equal(old, state()) for old, state in zip(before, generators, strict=True)):
             raise InputError(f"{self.path}: the reference draws random numbers, so no kernel can match it")
-        changed = {n for n, buffer in enumerate(after) if not torch.equal(buffer, inputs.buffers[n])}
+        if small:  # some write only where they must, as in clipping
+            wild = self._changed(inputs, self._free(inputs), lambda old, view: draws.signed(old, view) * 128)
+            with contextlib.suppress(InputError):
+                changed |= self._written(inputs.replace(dict(wild)))
         for at, own in enumerate(map(values.views_in, inputs.arguments.tree)):
             found = {nth for nth, index in enumerate(own) if inputs.arguments.views[index].buffer in changed}
             self._updated |= {(at, None if len(found) == len(own) else nth) for nth in found}
@@ -149,22 +166,31 @@ class Oracle:
 
     def outputs(self, inputs: Inputs) -> list[Tensor]:
         updated = [inputs.arguments.views[index] for index in self.updated(inputs.arguments)]
-        returned, after = self._call(inputs, {view.buffer for view in updated})
+        own = inputs.copying({view.buffer for view in updated})
+        returned = self._call(own.unpack(self.device))
         with blame(self.path, "the reference's result"):
             found = [torch.as_tensor(output, device=self.device) for output in values.flatten(returned)]
-            found += [values.tensor_of(view, [buffer.untyped_storage() for buffer in after]) for view in updated]
+            found += [values.tensor_of(view, [buffer.untyped_storage() for buffer in own.buffers]) for view in updated]
             if not found or any(output.is_complex() or output.layout is not torch.strided for output in found):
                 raise TypeError("it must be one or more dense tensors of real numbers")
         return found
 
-    def returned(self, inputs: Inputs, outputs: list[Tensor]) -> list[View]:
+    def returned(self, inputs: Inputs, outputs: list[Tensor]) -> list[Returned]:
         """Where those of the `outputs` lie that the reference returns."""
+        watcher = watchers.Rearrangements()
+        if self.watchable and not all(output.is_contiguous() for output in outputs):
+            with watcher:
+                outputs = self.outputs(inputs)
         updated = self.updated(inputs.arguments)
         count = len(outputs) - len(updated)
         numbers = {values.key_of(buffer): n for n, buffer in enumerate(inputs.buffers)}
         for index, copy in zip(updated, outputs[count:], strict=True):
             numbers[values.key_of(copy)] = inputs.arguments.views[index].buffer
-        return [values.view_of(t, numbers.setdefault(values.key_of(t), len(numbers))) for t in outputs[:count]]
+        return [
+            Returned(**dict(values.view_of(t, numbers.setdefault(key, len(numbers)))), rearranged=key in watcher.copies)
+            for t in outputs[:count]
+            for key in [values.key_of(t)]
+        ]
 
     def _widened(self, inputs: Inputs, native: list[Tensor]) -> tuple[dict[int, torch.dtype], list[Tensor]]:
         """For each floating input, the widest type that the reference runs in; and its outputs in that."""
@@ -200,7 +226,8 @@ class Oracle:
                 if [output.shape for output in outputs] == [output.shape for output in exact]:
                     yield outputs
 
-    def answer(self, inputs: Inputs, plain: Answer | None = None, *, amplifies: bool = False) -> Answer:
+    def answer(self, inputs: Inputs, plain: Answer | None = None, how: draws.Draw | None = None) -> Answer:
+        amplifies, least = bool(how and how.amplifies), DEGENERATE_FLOOR if how and how.degenerate else 2**-22
         native, declared = self.outputs(inputs), self.problem.TOLERANCE
         wide, exact = self._widened(inputs, native)
         runs = 1 if min(output.numel() for output in native) > NEIGHBOURS else 8
@@ -212,7 +239,7 @@ class Oracle:
                 expected.append(Exactly(output, exact[n], (run[n] for run in rounded), declared))
                 continue
             # `exp(x) - 1` and the like lose small results to float32 rounding, and are honest all the same.
-            floor = 2**-22 * plain.outputs[n].size if plain and output.dtype is not torch.float64 else 0.0
+            floor = least * plain.outputs[n].size if plain and output.dtype is not torch.float64 else 0.0
             others = [run[n] for run in nudged]
             for other in others if amplifies else []:
                 floor = max(floor, float((other.double() - exact[n].double()).abs_().nan_to_num_(0, 0).max()))
@@ -239,13 +266,16 @@ class Oracle:
         changed = {n: draws.spoiled(inputs.typed(n)) for n in inputs.floats if n in named}
         return self.answer(inputs.replace(changed), plain) if changed else None
 
+    def _free(self, inputs: Inputs) -> list[int]:
+        """The buffers that a draw may change."""
+        fixed = {n for name in self.problem.FIXED for n in self.buffers_named(inputs, name)}
+        return [n for n in inputs.floats if n not in fixed and not draws.is_mask(inputs.typed(n).float())]
+
     def _change(self, draw: str, plain: Answer) -> Answer | None:
         torch.manual_seed(2)
-        inputs = plain.inputs
-        fixed = {n for name in self.problem.FIXED for n in self.buffers_named(inputs, name)}
-        free = [n for n in inputs.floats if n not in fixed and not draws.is_mask(inputs.typed(n).float())]
-        how = draws.CHANGES[draw]
-        if not free or (how.inputs is draws.LAST and len(free) == 1):
+        inputs, how = plain.inputs, draws.CHANGES[draw]
+        free = self._free(inputs)
+        if (how.inputs is draws.LAST and len(free) == 1) or (how.degenerate and not self.watchable):
             return None
         chosen = free[how.inputs]
         seconds = dict(self._changed(inputs, free[1:2], how.second)) if how.second else {}
@@ -276,7 +306,11 @@ class Oracle:
         if not changed:
             return None
         try:
-            answer = self.answer(plain.inputs.replace(changed), plain, amplifies=how.amplifies)
+            inputs = plain.inputs.replace(changed)
+            if how.degenerate:
+                with watchers.NoNans():
+                    self.outputs(inputs)
+            answer = self.answer(inputs, plain, how)
         except InputError:
             return None
         pairs = zip(answer.outputs, plain.outputs, strict=True)
