@@ -31,7 +31,10 @@ def validated[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     def call(*positional: P.args, **named: P.kwargs) -> R:
         bound = inspect.signature(function).bind(*positional, **named)
         for name, value in bound.arguments.items():
-            if (parameter := bound.signature.parameters[name]).kind is not parameter.VAR_KEYWORD:
+            parameter = bound.signature.parameters[name]
+            if value is None and parameter.default is not parameter.empty:  # as for a setting
+                bound.arguments[name] = parameter.default
+            elif parameter.kind is not parameter.VAR_KEYWORD:
                 try:
                     bound.arguments[name] = TypeAdapter(parameter.annotation, config=ANY_CLASS).validate_python(value)
                 except ValidationError as error:

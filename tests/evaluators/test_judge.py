@@ -1,6 +1,7 @@
 import gc
 import weakref
 
+import pytest
 import torch
 
 from warpsmith.evaluators.worker import draws, judge, values, weaknesses
@@ -71,3 +72,33 @@ def test_integers_that_a_kernel_could_assume_are_named(tmp_path):
     plain = oracle.answer(oracle.make({}))
     found = weaknesses.find(oracle, [[plain, oracle.redraw({}, draws.RESEEDED, plain)]])
     assert found == [f"a kernel that never reads `{name}` passes this problem" for name in ("positions", "mask")]
+
+
+def oracle_for(tmp_path, body):
+    source = (
+        f"import torch\nCASES = [{{}}]\ndef make_inputs(): return torch.randn(6, 8)\ndef reference(x): return {body}"
+    )
+    (tmp_path / "problem.py").write_text(source)
+    return Oracle(tmp_path / "problem.py", "cpu")
+
+
+@pytest.mark.parametrize(
+    ("body", "rearranged"),
+    [
+        ("x.T.contiguous().T", True),
+        ("torch.empty(8, 6).T.copy_(x)", True),
+        ("x.repeat_interleave(2, dim=1).T", False),
+        ("torch.fft.irfft(torch.fft.rfft(x) * torch.fft.rfft(x).conj())[:, :4]", False),
+    ],
+)
+def test_only_a_copy_into_another_order_counts_as_a_layout_made_on_purpose(tmp_path, body, rearranged):
+    oracle = oracle_for(tmp_path, body)
+    assert oracle.observe(oracle.make({}))[0].rearranged == rearranged
+
+
+@pytest.mark.parametrize(
+    ("body", "drawn"), [("x.softmax(1)", True), ("x.kthvalue(2)", False), ("(x / x.amax(1, True)).int()", False)]
+)
+def test_rows_of_zeros_are_drawn_only_where_they_have_one_right_answer(tmp_path, body, drawn):
+    oracle = oracle_for(tmp_path, body)
+    assert bool(oracle.redraw({}, "half-zero", oracle.answer(oracle.make({})))) == drawn

@@ -368,7 +368,7 @@ def test_model_new_compares_the_objects_that_it_is_made_with(home):
         assert bool(module.CALLS) == (scale * by == 6)
 
 
-def test_model_new_is_refused_where_it_would_lose_state(home):
+def test_a_models_state_is_updated_in_place_and_refused_by_model_new(home):
     model = """
         import torch
         class Model(torch.nn.Module):
@@ -376,13 +376,18 @@ def test_model_new_is_refused_where_it_would_lose_state(home):
                 super().__init__()
                 self.register_buffer("total", torch.zeros(64))
             def forward(self, x):
-                self.total = self.total + x
-                return self.total
+                y, self.total = x * self.total, self.total + x
+                return y
         def get_inputs():
             return [torch.randn(64)]
     """
+    kernel = "def run(x, total):\n    y = x * total\n    total += x\n    return y\n"
     with pytest.raises(warpsmith.InputError, match="assigns to total"):
-        exported(home, model, "def run(x, total):\n    return total + x\n", model_new=True)
+        exported(home, model, kernel, model_new=True)
+    x, total = torch.full([64], 2.0, requires_grad=True), torch.full([64], 3.0)
+    warpsmith.export("silu", "out.py")
+    load("out.py", GPU).run(x, total).sum().backward()
+    assert (x.grad.tolist(), total.tolist()) == ([3] * 64, [5] * 64)
 
 
 def test_its_own_test_finds_a_kernel_that_has_gone_wrong(home, monkeypatch, capsys):

@@ -173,6 +173,17 @@ def test_what_a_model_assigns_to_its_buffers_is_an_output(made, write):
     torch.testing.assert_close([problem.reference(*arguments), last, older], expected)
 
 
+@pytest.mark.parametrize(
+    ("forward", "x"),
+    [
+        ("nn.functional.scaled_dot_product_attention(*[x.transpose(1, 2)] * 3).transpose(1, 2)", "2, n, 2, 16)"),
+        ("(x * 2).T", "n, 48).T"),
+    ],
+)
+def test_a_seed_passes_where_the_trace_has_other_layouts_than_the_model(made, forward, x):
+    made(f"n = 64\nModel = lambda x: {forward}\ndef get_inputs():\n    return [torch.randn({x}]")
+
+
 def test_a_strided_input_that_is_changed_in_place(made):
     made("Model = lambda x: x.data.relu_() + 1\nn = 1024\ndef get_inputs():\n    return [torch.randn(n, 3 * n)[:, :n]]")
 

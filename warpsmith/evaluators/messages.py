@@ -87,7 +87,7 @@ class Case(Record):
     sizes: list[int]  # of the input buffers
     spent: list[int]  # the arguments, as views, that only the kernel may overwrite
     updated: list[int]  # the arguments, as views, that the reference changes: further outputs
-    results: list[Returned]  # none where the reference has not run, or any layout will do
+    results: dict[int, Returned]  # those with axes; none where the reference has not run, or any layout will do
     output_bytes: int
     certain_bytes: float  # the traffic that no kernel can avoid
     reference_seconds: float

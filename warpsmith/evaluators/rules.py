@@ -45,8 +45,7 @@ def _enforce(plan: Plan, case: Case, allowed: set[str]) -> None:
 
 def _compare_memory(outputs: list[View], case: Case) -> None:
     """A view is no substitute for the transposition, repetition or copy that the reference pays for."""
-    given = [view for view in outputs if view.shape]
-    wanted = {n: view for n, view in enumerate(case.results) if view.shape}
+    given, wanted = [view for view in outputs if view.shape], case.results
     if [view.shape for view in given] != [view.shape for view in wanted.values()]:
         return  # which the comparison of values reports
     spent = [case.arguments.views[index] for index in case.spent]

@@ -131,7 +131,7 @@ def _model_problem(path: Path, namespace: Namespace, survey: Survey, model: Mode
     source = (
         f"{exporting.model_as_function(path, namespace)}\n\n"
         f"MODELS = Models(\n    define_model,\n    known=[\n{known}    ],\n    weights={_quoted(model.weights)},\n"
-        f"    dtype={model.dtype},\n    evaluating={model.evaluating},\n)\n"
+        f"    rebound={_quoted(model.rebound)},\n    dtype={model.dtype},\n    evaluating={model.evaluating},\n)\n"
     )
     lists = {
         name: f"[{', '.join(example.parameters for example in examples if example.timed == timed)}]"
@@ -143,7 +143,7 @@ def _model_problem(path: Path, namespace: Namespace, survey: Survey, model: Mode
 def assemble(lineup: Lineup, path: Path, survey: Survey, *, model_new: bool) -> str:
     """All but the header. `path` is the problem's file."""
     if model_new and survey.model and (rebound := survey.model.rebound):
-        raise InputError(f"ModelNew would lose what `forward` assigns to {rebound[0]}; update it in place, with copy_")
+        raise InputError(f"ModelNew cannot follow what `forward` assigns to {rebound[0]}; update it with copy_")
     appendix = [exporting.model_new(path, guarded=True)] if model_new else []
     wanted = {
         "signatures": ["Strided"],

@@ -23,10 +23,11 @@ class Problem(Record):
     path: Path
     source: str
     digest: str  # of its code, and of the modules and data beside it; comments and layout do not count
+    code_digest: str  # without the data, which it may itself write as it loads
 
     def vet_unchanged(self) -> None:
         """After a worker has loaded it. Verdicts would otherwise be stored under another version."""
-        if read_problem(self.path).digest != self.digest:
+        if read_problem(self.path).code_digest != self.code_digest:
             raise HostError(f"{self.path} has changed since this run began; run it again")
 
 
@@ -179,10 +180,10 @@ def belongings(path: Path) -> set[Path]:
 def read_problem(path: Path) -> Problem:
     path = (path / "problem.py" if path.is_dir() else path).resolve()
     source, trees = read_source(path), modules(path)
-    parts = [*map(structure, trees.values()), *map(ends_of, sorted(data_files(path, trees)))]
+    code, data = [*map(structure, trees.values())], map(ends_of, sorted(data_files(path, trees)))
     try:
         str(path).encode()
     except UnicodeError as error:
         raise InputError(f"the path {str(path)!a} is not UTF-8; rename it, or use a UTF-8 locale") from error
     name = path.parent.name if path.name == "problem.py" else path.stem
-    return Problem(name=name, path=path, source=source, digest=digest(*parts))
+    return Problem(name=name, path=path, source=source, digest=digest(*code, *data), code_digest=digest(*code))

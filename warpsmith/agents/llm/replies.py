@@ -75,13 +75,13 @@ def _changes(text: str) -> list[Edit | str]:
     return found
 
 
-def _whole_file(text: str) -> list[Edit | str]:
-    """The text, if it is Python as it stands. Any fences are then within its strings."""
+def _is_whole_file(text: str) -> bool:
+    """Where it is Python as it stands, any fences are within its strings."""
     try:
         parse(text, "the reply")
     except InputError:
-        return []
-    return [text] if RUN.search(text) else []
+        return bool(RUN.search(text)) and "```" not in text and not _changes(text)
+    return bool(RUN.search(text))
 
 
 def _apply(source: str, number: int, edit: Edit) -> str:
@@ -100,7 +100,7 @@ def _apply(source: str, number: int, edit: Edit) -> str:
 def kernel(reply: str, current: str) -> str:
     """Of several whole files the last counts, since the earlier ones are drafts. Edits after it apply to it."""
     text, current = spaced(answer(reply)), spaced(current)
-    changes = _whole_file(text) or _changes(text) or ([text] if RUN.search(text) and "```" not in text else [])
+    changes: list[Edit | str] = [text] if _is_whole_file(text) else _changes(text)
     if not changes:
         raise Unusable("the reply has neither SEARCH/REPLACE blocks nor a whole file with imports and `run`")
     last_file = max((at for at, change in enumerate(changes) if isinstance(change, str)), default=0)

@@ -97,13 +97,11 @@ CHANGES = {
     "spiked": Draw(FIRST, [spiked], amplifies=True),
     "small": Draw(EVERY, [scaled(2**-10), scaled(2**-5)]),
     "shifted": Draw(EVERY, [shifted], amplifies=True),
-}
-DRAWS = [PLAIN, RESEEDED, *CHANGES, SPOILED]
-CHANGES |= {
     "large-middle": Draw(MIDDLE, ENLARGEMENTS, amplifies=True),
     "half-zero": Draw(FIRST, [half_zero], degenerate=True),
 }
 MOST_DRAWS = [PLAIN, RESEEDED, *CHANGES, SPOILED]  # for small cases
+DRAWS = [draw for draw in MOST_DRAWS if draw not in ("large-middle", "half-zero")]
 ANEW = "reseeded and signed"
 FEWEST_DRAWS = [PLAIN, ANEW]
 

@@ -18,8 +18,9 @@ from warpsmith.errors import InputError
 from warpsmith.evaluators import turns
 from warpsmith.evaluators.messages import Case, Gpu, Host, Rejected, Slot, Spec, Trial
 from warpsmith.evaluators.worker import arena, cases, draws, roofline, toolchain, values, weaknesses
+from warpsmith.evaluators.worker.inputs import Inputs
 from warpsmith.evaluators.worker.memory import release_hoard
-from warpsmith.evaluators.worker.oracle import Answer, Inputs, Oracle
+from warpsmith.evaluators.worker.oracle import Answer, Oracle
 from warpsmith.evaluators.worker.runner import set_precision, synchronize
 from warpsmith.evaluators.worker.service import Service, WithHandle
 from warpsmith.problems import shrinking
@@ -154,10 +155,10 @@ class Judge(Service):
         inputs = self._outline(parameters) if self.device == "cpu" and weight else self.oracle.make(parameters)
         elements = sum(math.prod(view.shape) for view in inputs.arguments.views)
         small = not weight or elements <= 4 * cases.SMALL_ELEMENTS
-        outputs, seconds, derived = [], 0.0, not weight and not problem.CHECKS
+        outputs, results, seconds, derived = [], {}, 0.0, not weight and not problem.CHECKS
         if small or self.device == "cuda":
             inputs = self.oracle.make(parameters) if self.device == "cpu" else inputs
-            self.oracle.observe(inputs, small=small)
+            results = self.oracle.observe(inputs, small=small)
             synchronize(self.device)
             started = time.perf_counter()
             outputs = self.oracle.outputs(inputs)
@@ -183,7 +184,7 @@ class Judge(Service):
             sizes=[len(buffer) for buffer in inputs.buffers],
             spent=[index for name in problem.IN_PLACE for index in self.oracle.views_named(inputs, name)],
             updated=[],
-            results=self.oracle.returned(inputs, outputs) if outputs and not problem.ANY_LAYOUT else [],
+            results=results,
             output_bytes=output_bytes,
             certain_bytes=moved or (0 if self.oracle.updated(inputs.arguments) else output_bytes),
             memory_us=memory_us,

@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 import itertools
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,11 @@ from torch import Tensor
 
 from warpsmith.errors import InputError
 from warpsmith.evaluators.messages import Returned
-from warpsmith.evaluators.plan import Packed, View
-from warpsmith.evaluators.worker import draws, ties, values, watchers
+from warpsmith.evaluators.plan import Packed
+from warpsmith.evaluators.worker import draws, observing, ties, values
 from warpsmith.evaluators.worker.cases import label
+from warpsmith.evaluators.worker.inputs import Inputs
+from warpsmith.evaluators.worker.observing import Observation
 from warpsmith.evaluators.worker.tolerance import CHUNK, NEIGHBOURS, Exactly, Nearly, rounding_unit
 from warpsmith.problems import definition
 from warpsmith.problems.definition import Parameters, blame
@@ -24,48 +26,6 @@ MOST_OWN_ERROR = 0.05  # a draw on which PyTorch itself is further off than this
 MOST_TRIED_ALONE = 8
 INTEGER_NUDGES = 16
 DEGENERATE_FLOOR = 2**-8  # of the size of the plain outputs
-
-
-@dataclass(frozen=True)
-class Inputs:
-    """Arguments as views of byte buffers, which keeps their strides, offsets and aliasing."""
-
-    arguments: Packed
-    buffers: list[Tensor]
-
-    def view(self, buffer: int) -> View:
-        return next(view for view in self.arguments.views if view.buffer == buffer)
-
-    def dtype(self, buffer: int) -> torch.dtype:
-        dtype: torch.dtype = values.constant_named(self.view(buffer).dtype)
-        return dtype
-
-    def typed(self, buffer: int) -> Tensor:
-        return self.buffers[buffer].view(self.dtype(buffer))
-
-    def unpack(self, device: str) -> list[Any]:
-        return list(values.unpack(self.arguments, [buffer.untyped_storage() for buffer in self.buffers], device))
-
-    @property
-    def floats(self) -> list[int]:
-        """The buffers that hold numbers of one floating type throughout."""
-        mixed = {view.buffer for view in self.arguments.views if view.dtype != self.view(view.buffer).dtype}
-        filled = (n for n, buffer in enumerate(self.buffers) if len(buffer) and n not in mixed)
-        return [n for n in filled if self.dtype(n).is_floating_point]
-
-    def copying(self, buffers: Container[int]) -> "Inputs":
-        return Inputs(self.arguments, [old.clone() if n in buffers else old for n, old in enumerate(self.buffers)])
-
-    def replace(self, changed: dict[int, Tensor]) -> "Inputs":
-        """With new contents, of any dtype, in some buffers."""
-        views = [
-            view.model_copy(update={"dtype": values.name_of(changed[view.buffer].dtype)})
-            if view.buffer in changed
-            else view
-            for view in self.arguments.views
-        ]
-        buffers = [changed[n].view(torch.uint8) if n in changed else old for n, old in enumerate(self.buffers)]
-        return Inputs(Packed(tree=self.arguments.tree, views=views), buffers)
 
 
 @dataclass(frozen=True)
@@ -115,45 +75,39 @@ class Oracle:
         with blame(self.path, "the reference"), torch.no_grad(), self._ties or contextlib.nullcontext():
             return self.problem.reference(*arguments)
 
-    def _written(self, inputs: Inputs) -> set[int]:
-        """The buffers that the reference writes. A write may change no value, or not count as a version."""
-        own = inputs.copying(range(len(inputs.buffers)))
-        arguments = own.unpack(self.device)
-        versions = [(tensor, tensor._version, values.key_of(tensor)) for tensor in values.tensors_in(arguments)]
-        self._call(arguments)
-        bumped = {key for tensor, version, key in versions if tensor._version != version}
-        pairs = enumerate(zip(own.buffers, inputs.buffers, strict=True))
-        return {n for n, (new, old) in pairs if values.key_of(new) in bumped or not torch.equal(new, old)}
-
-    def _watch(self, inputs: Inputs) -> set[int]:
-        """As `_written`. If the reference sorts, its ties are settled from now on."""
-        if not self.watchable:
-            return self._written(inputs)
+    def _watch(self, inputs: Inputs) -> Observation:
+        """If the reference sorts, its ties are settled from now on."""
+        observer = observing.Observer() if self.watchable else None
         try:
-            with ties.LowestIndexFirst() as watcher:
-                written = self._written(inputs)
+            seen = observing.observe(self._call, inputs, self.device, observer)
         except InputError:
+            if not observer:
+                raise
             self.watchable = False
             torch.compiler.reset()  # or torch 2.11 would go on refusing
-            return self._written(inputs)
-        if watcher.applied and not ties.OPERATORS & {*self.problem.ALLOWED_OPS}:
-            self._ties = watcher
-        return written
+            return self._watch(inputs)
+        if observer and observer.applied and not ties.OPERATORS & {*self.problem.ALLOWED_OPS}:
+            self._ties = ties.LowestIndexFirst()
+        # The layout of fused attention depends on the back end that PyTorch picks.
+        if self.problem.ANY_LAYOUT or not observer or any("attention" in name for name in observer.operators):
+            seen.results.clear()
+        return seen
 
-    def observe(self, inputs: Inputs, *, small: bool = True) -> None:
+    def observe(self, inputs: Inputs, *, small: bool = True) -> dict[int, Returned]:
         """Finds out which arguments the reference changes, and makes sure that it is not random."""
         generators = [torch.get_rng_state, *([torch.cuda.get_rng_state] if self.device == "cuda" else [])]
         before = [state() for state in generators]
-        changed = self._watch(inputs)
+        changed, results = self._watch(inputs)
         if not all(torch.equal(old, state()) for old, state in zip(before, generators, strict=True)):
             raise InputError(f"{self.path}: the reference draws random numbers, so no kernel can match it")
         if small:  # some write only where they must, as in clipping
             wild = self._changed(inputs, self._free(inputs), lambda old, view: draws.signed(old, view) * 128)
             with contextlib.suppress(InputError):
-                changed |= self._written(inputs.replace(dict(wild)))
+                changed |= observing.observe(self._call, inputs.replace(dict(wild)), self.device, None).written
         for at, own in enumerate(map(values.views_in, inputs.arguments.tree)):
             found = {nth for nth, index in enumerate(own) if inputs.arguments.views[index].buffer in changed}
             self._updated |= {(at, None if len(found) == len(own) else nth) for nth in found}
+        return results
 
     def updated(self, arguments: Packed) -> list[int]:
         """The views that the reference changes. Cases may differ in how many tensors an argument holds."""
@@ -174,23 +128,6 @@ class Oracle:
             if not found or any(output.is_complex() or output.layout is not torch.strided for output in found):
                 raise TypeError("it must be one or more dense tensors of real numbers")
         return found
-
-    def returned(self, inputs: Inputs, outputs: list[Tensor]) -> list[Returned]:
-        """Where those of the `outputs` lie that the reference returns."""
-        watcher = watchers.Rearrangements()
-        if self.watchable and not all(output.is_contiguous() for output in outputs):
-            with watcher:
-                outputs = self.outputs(inputs)
-        updated = self.updated(inputs.arguments)
-        count = len(outputs) - len(updated)
-        numbers = {values.key_of(buffer): n for n, buffer in enumerate(inputs.buffers)}
-        for index, copy in zip(updated, outputs[count:], strict=True):
-            numbers[values.key_of(copy)] = inputs.arguments.views[index].buffer
-        return [
-            Returned(**dict(values.view_of(t, numbers.setdefault(key, len(numbers)))), rearranged=key in watcher.copies)
-            for t in outputs[:count]
-            for key in [values.key_of(t)]
-        ]
 
     def _widened(self, inputs: Inputs, native: list[Tensor]) -> tuple[dict[int, torch.dtype], list[Tensor]]:
         """For each floating input, the widest type that the reference runs in; and its outputs in that."""
@@ -308,7 +245,7 @@ class Oracle:
         try:
             inputs = plain.inputs.replace(changed)
             if how.degenerate:
-                with watchers.NoNans():
+                with observing.Unambiguous():
                     self.outputs(inputs)
             answer = self.answer(inputs, plain, how)
         except InputError:

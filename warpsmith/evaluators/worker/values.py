@@ -52,6 +52,10 @@ def as_bytes(storage: UntypedStorage) -> Tensor:
 def view_of(tensor: Tensor, buffer: int) -> View:
     if tensor.layout is not torch.strided or tensor.is_neg() or tensor.is_conj():
         raise TypeError("only plain strided tensors are supported; give a sparse one as its indices and values")
+    return place_of(tensor, buffer)
+
+
+def place_of(tensor: Tensor, buffer: int = 0) -> View:
     shape, strides, offset = list(tensor.shape), list(tensor.stride()), int(tensor.storage_offset())
     return View(buffer=buffer, dtype=name_of(tensor.dtype), shape=shape, strides=strides, offset=offset)
 

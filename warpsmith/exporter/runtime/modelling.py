@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from warpsmith.problems.pytorch.weights import call_with, settle, weights_of
+from warpsmith.problems.pytorch.weights import settle, updates_of, weights_of
 
 Sizes = dict[str, int]
 Shapes = list[tuple[int, ...]]
@@ -28,10 +28,12 @@ class Models:
         define: Callable[[Sizes], dict[str, Any]],
         known: list[tuple[Shapes, Sizes]],
         weights: Sequence[str],
+        rebound: Sequence[str],
         dtype: torch.dtype | None,
         evaluating: bool,
     ) -> None:
         self.define, self.known, self.weights, self.dtype, self.evaluating = define, known, weights, dtype, evaluating
+        self.rebound = rebound  # the weights that `forward` assigns to
         self.built: dict[str, Any] = {}
 
     def _build(self, names: dict[str, Any]) -> Any:
@@ -66,7 +68,12 @@ class Models:
             return self.built_for(sizes)(*arguments, **named)
         count = len(arguments) - len(self.weights)
         weights = dict(zip(self.weights, arguments[count:], strict=True))
-        return call_with(self.built_for(sizes), weights, arguments[:count], named)
+        model, state = self.built_for(sizes), {name: weights[name] for name in self.rebound}
+        weights |= {name: old.clone() for name, old in state.items()}  # the backward pass may need the old values
+        result = torch.func.functional_call(model, weights, tuple(arguments[:count]), named)
+        for old, new in updates_of(model, state, weights):
+            old.copy_(new)
+        return result
 
     def having(self, shapes: Shapes) -> list[tuple[Shapes, Sizes]]:
         """The cases whose weights are as the last of these shapes."""

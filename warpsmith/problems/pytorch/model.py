@@ -54,6 +54,10 @@ class OnDefaultDevice(TorchFunctionMode):
         return func(*map(moved, args), **{name: moved(value) for name, value in (kwargs or {}).items()})
 
 
+def leaves_of(result: Any) -> list[Any]:
+    return [leaf for leaf in tree_leaves(result) if leaf is not None]
+
+
 def storage_of(tensor: Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
@@ -66,6 +70,7 @@ class Survey(TorchDispatchMode):
         self.ops: list[str] = []
         self.shapes: list[torch.Size] = []
         self.convolved: list[torch.Size] = []
+        self.contiguous: list[bool] = []  # for each of the model's results
         self.random = False
         self.written: set[int] = set()  # the storages that are updated in place
 
@@ -110,17 +115,16 @@ class Instance:
             return self.module(*arguments)
         count = len(self.inputs)
         weights = dict(zip(self.weights, arguments[count:], strict=True))
-        result = call_with(self.module, weights, arguments[:count])
-        self.rebound.update(
-            name for name, old in zip(weights, arguments[count:], strict=True) if weights[name] is not old
-        )
+        result, rebound = call_with(self.module, weights, arguments[:count])
+        self.rebound.update(rebound)
         return result
 
     @functools.cached_property
     def survey(self) -> Survey:
         survey = Survey()
         with torch.no_grad(), survey:
-            self(*self.arguments)
+            result = self(*self.arguments)
+        survey.contiguous = [isinstance(leaf, Tensor) and leaf.is_contiguous() for leaf in leaves_of(result)]
         return survey
 
     def changes(self, argument: Any) -> bool:

@@ -13,12 +13,11 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StrictMinMaxConstraint
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils._pytree import tree_leaves
 from torch.utils._sympy.value_ranges import ValueRanges
 
 from warpsmith.problems.definition import Parameters
 from warpsmith.problems.pytorch.detours import DECOMPOSITIONS, PoolInTwoDimensions
-from warpsmith.problems.pytorch.model import Instance, identifiers
+from warpsmith.problems.pytorch.model import Instance, identifiers, leaves_of
 
 type Place = tuple[int, int]  # an argument, and an axis of it
 AXES = ("depth", "height", "width")
@@ -103,7 +102,9 @@ class Trace:
                     self.following.add(number)
             with _symbolic_attributes(instance, instances, known), PoolInTwoDimensions():
                 self.returned = instance(*given.values())
-            results = [leaf for leaf in tree_leaves(self.returned) if leaf is not None]
+            # The trace has contiguous inputs and convolutions, where the model may have other layouts.
+            pairs = zip(leaves_of(self.returned), instance.survey.contiguous, strict=True)
+            results = [leaf.contiguous() if contiguous else leaf for leaf, contiguous in pairs]
             self.outputs = len(results)
             return results
 

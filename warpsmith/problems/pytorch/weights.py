@@ -36,28 +36,34 @@ def settle(model: torch.nn.Module, evaluating: bool) -> torch.nn.Module:
     return model
 
 
-def call_with(
-    model: torch.nn.Module, weights: dict[str, torch.Tensor], inputs: Sequence[Any], named: Any = None
-) -> Any:
-    """What `forward` assigns to a weight goes into that, if it fits. `weights` then holds what was assigned."""
-    given = dict(weights)
-    result = torch.func.functional_call(model, weights, tuple(inputs), named)
-    updates = [
-        (old, new.detach())
-        for old, new in zip(given.values(), weights.values(), strict=True)
-        if new is not old and isinstance(new, torch.Tensor) and (new.shape, new.dtype) == (old.shape, old.dtype)
+def updates_of(
+    model: torch.nn.Module, given: dict[str, torch.Tensor], assigned: dict[str, torch.Tensor]
+) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    """Weights, each with what `forward` has assigned to it, if that fits. What a hook derives is no state."""
+    return [
+        (old.detach(), new.detach())
+        for name, old in given.items()
+        if (new := assigned[name]) is not old
+        and isinstance(new, torch.Tensor)
+        and (new.shape, new.dtype) == (old.shape, old.dtype)
+        and not model.get_submodule(name.rpartition(".")[0])._forward_pre_hooks
     ]
-    if not updates:
-        return result
+
+
+def call_with(model: torch.nn.Module, weights: dict[str, torch.Tensor], inputs: Sequence[Any]) -> tuple[Any, set[str]]:
+    """Makes the updates in place. Also gives the names of all weights that `forward` has assigned to."""
+    assigned = dict(weights)
+    result = torch.func.functional_call(model, assigned, tuple(inputs))
 
     def spared(tensor: torch.Tensor) -> torch.Tensor:
         doomed = any(tensor.untyped_storage() is old.untyped_storage() for old, _ in updates)
         return tensor.clone() if doomed else tensor
 
-    result = tree_map_only(torch.Tensor, spared, result)
-    for old, new in [(old, spared(new)) for old, new in updates]:
-        old.detach().copy_(new)
-    return result
+    if updates := updates_of(model, weights, assigned):
+        result = tree_map_only(torch.Tensor, spared, result)
+        for old, new in [(old, spared(new)) for old, new in updates]:
+            old.copy_(new)
+    return result, {name for name, old in weights.items() if assigned[name] is not old}
 
 
 def pair_weights(own: dict[str, torch.Tensor], given: dict[str, torch.Tensor]) -> dict[str, str]:
@@ -86,6 +92,6 @@ def borrow(
 
     def call(inputs: Sequence[Any], weights: dict[str, torch.Tensor]) -> Any:
         borrowed = {name: weights[other].view(own[name].shape) for name, other in pairs.items()}
-        return call_with(model, constants | borrowed, inputs)
+        return call_with(model, constants | borrowed, inputs)[0]
 
     return call
