@@ -4,7 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 import winners
-from peers import lines
+from peers import lines, ours
+from samples import KERNEL, write_problem
 
 CHAMPIONS = [{"id": "a", "at": 9.0, "time_us": 220}, {"id": "b", "at": 11.0, "time_us": 201}]
 SEARCH = {"seed_at": 9.0, "seconds": 15.0, "timed": 100, "settled": 150, "champions": CHAMPIONS}
@@ -36,6 +37,13 @@ def test_tuning_must_take_half_of_the_peers_time(bench, seconds, met):
 def test_the_best_config_is_that_of_either_side(bench, relative, ours, met):
     [row] = rows(bench, "tutorial", search=[SEARCH], autotune=[{"at": 100.0}, {"relative": relative}])
     assert (row.ours, row.peer, row.met, row.error) == (ours, 100.0, met, "")
+
+
+def test_our_side_ends_its_search_when_the_window_has_passed(quick_start, home):
+    (seed := write_problem(home)).write_text(KERNEL + f"SPARE = 0  # tune: {', '.join(map(str, range(99)))}\n")
+    [report] = ours.search(seed, None, window=0, skipped=1)
+    assert report["seconds"] > 0
+    assert report["settled"] < 10
 
 
 def test_every_new_source_differs(bench):

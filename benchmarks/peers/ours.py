@@ -1,5 +1,6 @@
 """Warpsmith's side: `evolve` with every default check, and a clock on its results."""
 
+import contextlib
 import sys
 from collections import Counter
 from pathlib import Path
@@ -51,7 +52,9 @@ def leave_waiting(problem, kernels):
 def search(seed, problem, window, waiting=(), skipped=0, **settings):
     if waiting:
         leave_waiting(problem, waiting)
-    warpsmith.evolve(seed, problem, listener=(clock := Clock(window, skipped)), minutes=60, **settings)
+    clock = Clock(window, skipped)
+    with contextlib.suppress(warpsmith.Interrupted):  # by the clock
+        warpsmith.evolve(seed, problem, listener=clock, minutes=60, **settings)
     yield {
         "seed_at": clock.seed_at,
         "seconds": clock.seconds,

@@ -39,7 +39,7 @@ def listed_gpus(quick_start, monkeypatch):
     ],
 )
 def test_each_gpu_of_the_target_gets_a_post(listed_gpus, home, target, expected):
-    with Evaluator(home / "problem.py", Settings(target=target), print) as first:
+    with Evaluator(write_problem(home).with_name("problem.py"), Settings(target=target), print) as first:
         posts = local_posts(first)
     bound = [post.evaluator.nursery.environment.get("CUDA_VISIBLE_DEVICES") for post in posts]
     assert list(zip(bound, (post.awaited for post in posts), strict=True)) == expected
