@@ -15,11 +15,17 @@ CHECKS = [
     {"shape": (2100, 12), "dim": 0},
     {"shape": (3, 5, 2, 8), "dim": 1},
     {"shape": (2, 1), "dim": 1},
+    {"shape": (2, 20000), "dim": 1, "masked": True},
+    {"shape": (2100, 40), "dim": 0, "masked": True},
 ]
+MAY_HOLD_NAN = ["x"]
 
 
-def make_inputs(shape, dim):
-    return torch.randn(shape), dim
+def make_inputs(shape, dim, masked=False):
+    x = torch.randn(shape)
+    if masked:  # as among log-probabilities; the sums before it stay finite
+        x.select(dim, shape[dim] * 2 // 3)[0] = -torch.inf
+    return x, dim
 
 
 def reference(x, dim):

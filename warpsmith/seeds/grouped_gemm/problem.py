@@ -35,8 +35,11 @@ def grouped_mm(x, weights, ends):
 def reference(x, weights, ends):
     if torch.compiler.is_compiling():  # the loop would be compiled anew for each value of `ends`
         return grouped_mm(x, weights, ends)
+    groups = zip(weights, itertools.pairwise([0, *ends.tolist()]), strict=True)
+    if x.requires_grad or weights.requires_grad:  # autograd refuses `out`
+        return torch.cat([x[start:end] @ weight.T for weight, (start, end) in groups])
     out = x.new_empty(len(x), weights.shape[1])
-    for weight, (start, end) in zip(weights, itertools.pairwise([0, *ends.tolist()]), strict=True):
+    for weight, (start, end) in groups:
         torch.mm(x[start:end], weight.T, out=out[start:end])
     return out
 
