@@ -236,6 +236,13 @@ def test_lists_scalars_and_optional_arguments(home, in_place):
             )
 
 
+def test_a_write_that_only_large_values_cause_is_declared(home):
+    body = "x.data.clamp_(-50, 50)\n    return x * 2"
+    problem = THREE_CASES.replace("return torch.nn.functional.silu(x)", body)
+    module = exported(home, problem, f"import torch\ndef run(x):\n    {body}\n")
+    assert "Tensor(a0!) x_" in str(module.OPERATOR.op._schema)
+
+
 def test_a_model_is_its_own_reference(home):
     model = """
         import torch

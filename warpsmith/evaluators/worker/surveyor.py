@@ -75,16 +75,20 @@ class Surveyor(Judge):
         if case.small:
             made = self.oracle.make(self.parameters[case.index])
             arguments = values.unpack(made.arguments, [buffer.untyped_storage() for buffer in made.buffers], "cpu")
-        before = [(at, t, t._version, t.clone()) for at, value in enumerate(arguments) for t in tensors_in(value)]
+        before = [(at, t, t._version) for at, value in enumerate(arguments) for t in tensors_in(value)]
         with definition.blame(self.oracle.path, "the reference"), torch.no_grad():
             result = self.oracle.problem.reference(*arguments)
-        for at, tensor, version, copy in before:  # not every write counts as a version, as in a batch norm
-            if tensor._version != version or (case.small and not (tensor.eq(copy) | copy.ne(copy)).all()):
-                updated.add(at)
+        updated.update(at for at, tensor, version in before if tensor._version != version)
         return result
 
     def survey(self, path: Path) -> Survey:
-        cases, results, updated = self.load(path, "cpu", None).cases, [], set[int]()
+        cases, results = self.load(path, "cpu", None).cases, []
+        updated = {
+            at
+            for case in cases
+            for at, views in enumerate(map(values.views_in, case.arguments.tree))
+            if {*views} & {*case.updated}
+        }
         problem, calls = self.oracle.problem, [self._arguments(case) for case in cases]
         for case in cases:
             with contextlib.suppress(InputError):  # it needs values
