@@ -75,13 +75,15 @@ def _changes(text: str) -> list[Edit | str]:
     return found
 
 
-def _is_whole_file(text: str) -> bool:
+def _changes_or_file(text: str) -> list[Edit | str]:
     """Where it is Python as it stands, any fences are within its strings."""
+    if not RUN.search(text):
+        return _changes(text)
     try:
         parse(text, "the reply")
     except InputError:
-        return bool(RUN.search(text)) and "```" not in text and not _changes(text)
-    return bool(RUN.search(text))
+        return _changes(text) or ([] if "```" in text else [text])
+    return [text]
 
 
 def _apply(source: str, number: int, edit: Edit) -> str:
@@ -100,8 +102,7 @@ def _apply(source: str, number: int, edit: Edit) -> str:
 def kernel(reply: str, current: str) -> str:
     """Of several whole files the last counts, since the earlier ones are drafts. Edits after it apply to it."""
     text, current = spaced(answer(reply)), spaced(current)
-    changes: list[Edit | str] = [text] if _is_whole_file(text) else _changes(text)
-    if not changes:
+    if not (changes := _changes_or_file(text)):
         raise Unusable("the reply has neither SEARCH/REPLACE blocks nor a whole file with imports and `run`")
     last_file = max((at for at, change in enumerate(changes) if isinstance(change, str)), default=0)
     source = current
