@@ -32,6 +32,14 @@ def own_turn():
     return turn
 
 
+def measure_ceilings():
+    """Before any race, as one of large GEMMs leaves the GPU throttled for a while."""
+    with (turn := own_turn()).taken(turns.BESIDE_OTHERS):
+        roofline.memory_us(1, turn)
+        for dtype in (torch.float16, torch.bfloat16):
+            roofline.compute_us(1, [dtype], turn)
+
+
 def roofs(problem, case, tensors, census, turn):
     """The bytes that a call must move, and the times that the GPU's measured ceilings allow."""
     moved = problem.byte_count(**case) if problem.byte_count else sum(tensor.nbytes for tensor in tensors)
@@ -100,5 +108,5 @@ def exports(winners):
         seen = zip(problem.CASES, problem.WEIGHTS or [1] * len(problem.CASES), strict=True)
         jobs += [(name, files, *numbered) for numbered in enumerate([*seen, *unseen])]
     random.Random(0).shuffle(jobs)  # so that the slow compilations of one problem overlap with the timing of others
-    with multiprocessing.get_context("fork").Pool(len(os.sched_getaffinity(0))) as pool:
+    with multiprocessing.get_context("fork").Pool(len(os.sched_getaffinity(0)), measure_ceilings) as pool:
         yield from pool.imap_unordered(report, jobs)
