@@ -29,7 +29,7 @@ class Scripted(Post):
     def __init__(self, name, venue=GPU, speed=lambda block: block, script=lambda step, candidate: None):
         super().__init__(name, has_gpu=bool(venue.device), pool=name)
         self.venue, self.speed, self.script = venue, speed, script
-        self.entered, self.closed = [], False
+        self.entered, self.weaknesses, self.closed = [], [], False
 
     def start(self):
         self.script("start", None)
@@ -37,7 +37,10 @@ class Scripted(Post):
 
     def open(self, ledger):
         self.ledger = ledger
-        return []
+
+    def prepare(self):
+        self.script("prepare", None)
+        return self.weaknesses
 
     def enter(self, candidate, familiar, compiled):
         self.entered.append((candidate.id, compiled))
@@ -113,6 +116,23 @@ def test_the_gpus_of_a_venue_work_side_by_side_and_each_candidate_once(evolve):
     assert (run.verdicts, block(run.best.candidate), len(run.fronts)) == ({"correct": 4}, 2048, 1)
     assert [len(post.entered) for post in posts] == [2, 1, 1]
     assert all(post.closed for post in posts)
+
+
+def test_the_seed_starts_while_the_answers_are_worked_out(evolve):
+    together = threading.Barrier(2, timeout=30)
+
+    def script(step, candidate):
+        if step == "prepare" or (step == "enter" and candidate.agent == "seed"):
+            together.wait()
+
+    (post := Scripted("a", script=script)).weaknesses.append("zeros pass")
+    assert evolve(post).verdicts == {"correct": 4}
+    assert evolve.warnings == ["zeros pass; give it inputs that tell right from wrong"]
+
+
+def test_a_fault_in_working_out_the_answers_ends_the_run(evolve):
+    with pytest.raises(HostError, match="fell off the bus"):
+        evolve(Scripted("a", script=failing("prepare")))
 
 
 def test_a_search_ends_only_once_no_specialist_awaits_its_audit(evolve):

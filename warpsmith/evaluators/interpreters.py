@@ -14,7 +14,7 @@ from warpsmith.evaluators.worker import boot
 # All that workers inherit, with what the back ends read. Whatever else is in the environment may be a secret.
 INHERITED = """
     PATH HOME LANG LC_ALL LD_LIBRARY_PATH LIBRARY_PATH CC CXX TMPDIR XDG_CACHE_HOME PYTHONPATH PYTHONHOME
-    OPENBLAS_CORETYPE
+    PYTHONPYCACHEPREFIX OPENBLAS_CORETYPE
 """
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 VETTING_SECONDS = 120

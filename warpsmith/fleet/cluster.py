@@ -102,9 +102,12 @@ class RemotePost(Post):
         except Exception as error:
             self._close(error)
 
-    def open(self, ledger: Ledger) -> list[str]:
+    def open(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        return list(self._serve("open"))
+        self._serve("open")
+
+    def prepare(self) -> list[str]:
+        return list(self._serve("prepare"))
 
     def enter(self, candidate: Candidate, familiar: bool, compiled: Recording | None) -> Result:
         result: Result = self._serve("enter", candidate, familiar, compiled)

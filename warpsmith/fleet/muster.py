@@ -3,6 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from warpsmith.archive import Shelf
 from warpsmith.errors import HostError, SeedRejected
@@ -90,12 +91,18 @@ class Fleet:
             return self._crews[venue]
 
     def _join(self, post: Post, crew: Crew) -> None:
-        for weakness in post.open(crew.shelf):
+        post.open(crew.shelf)
+        with ThreadPoolExecutor(1) as beside:
+            prepared = beside.submit(self._prepare, post)
+            self._roster.add(post)
+            crew.names.append(post.name)
+            with crew.planting, contextlib.suppress(Lost):  # then the next to join plants it
+                crew.seed = crew.seed or self._plant(crew)
+        prepared.result()
+
+    def _prepare(self, post: Post) -> None:
+        for weakness in post.prepare():
             self._say(f"{weakness}; give it inputs that tell right from wrong")
-        self._roster.add(post)
-        crew.names.append(post.name)
-        with crew.planting, contextlib.suppress(Lost):  # then the next to join plants it
-            crew.seed = crew.seed or self._plant(crew)
 
     def _say(self, warning: str) -> None:
         with self._changed:

@@ -72,9 +72,9 @@ class Outpost:
         self._post = LocalPost(evaluator, "", has_gpu=has_gpu)
         return self._post.start()
 
-    def open(self) -> list[str]:
+    def open(self) -> None:
         assert self._post
-        return self._post.open(cast(Ledger, self._line))
+        self._post.open(cast(Ledger, self._line))
 
     def close(self) -> None:
         if self._post:

@@ -35,8 +35,12 @@ class Post(abc.ABC):
         """Finds its device and loads the problem."""
 
     @abc.abstractmethod
-    def open(self, ledger: Ledger) -> list[str]:
-        """Joins a contest. Gives the trivial kernels that the problem would let pass."""
+    def open(self, ledger: Ledger) -> None:
+        """Joins a contest."""
+
+    @abc.abstractmethod
+    def prepare(self) -> list[str]:
+        """Works out the answers, while candidates may compile. Gives the trivial kernels that would pass."""
 
     @abc.abstractmethod
     def enter(self, candidate: Candidate, familiar: bool, compiled: Recording | None) -> Result: ...
@@ -80,8 +84,10 @@ class LocalPost(Post):
         (evaluator := self.evaluator).load_problem()
         return Facts(venue=evaluator.venue, target=evaluator.target, spec=evaluator.spec, cores=evaluator.cores)
 
-    def open(self, ledger: Ledger) -> list[str]:
+    def open(self, ledger: Ledger) -> None:
         self.contest = Contest(self.evaluator, ledger)
+
+    def prepare(self) -> list[str]:
         return self.evaluator.prepare_for_search()
 
     def enter(self, candidate: Candidate, familiar: bool, compiled: Recording | None) -> Result:

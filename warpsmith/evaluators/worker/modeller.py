@@ -8,6 +8,7 @@ from typing import Any
 
 from warpsmith.errors import InputError
 from warpsmith.evaluators.worker import standin
+from warpsmith.evaluators.worker.compiler import import_the_compiler
 from warpsmith.evaluators.worker.service import Service
 from warpsmith.problems import definition
 from warpsmith.problems.models import Draft, Signature
@@ -28,7 +29,8 @@ class Modeller(Service):
 
     def draft(self, path: Path, options: dict[str, Any], target: Target, vendor: bool | None) -> Draft:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = tempfile.gettempdir()
-        from warpsmith.problems.pytorch import inductor, seed  # takes seconds, which `signature` is spared
+        import_the_compiler()  # takes seconds, which `signature` is spared
+        from warpsmith.problems.pytorch import inductor, seed
 
         standin.install(driver := standin.Driver(target))
         inductor.install(driver.torch_properties)

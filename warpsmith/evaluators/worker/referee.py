@@ -2,8 +2,6 @@
 
 import contextlib
 import functools
-import gc
-import importlib
 import os
 import threading
 from pathlib import Path
@@ -16,14 +14,13 @@ from warpsmith.errors import HostError
 from warpsmith.evaluators import turns
 from warpsmith.evaluators.messages import Trial
 from warpsmith.evaluators.worker.bench import Bench
+from warpsmith.evaluators.worker.compiler import CACHE, import_the_compiler
 from warpsmith.evaluators.worker.oracle import Oracle
 from warpsmith.evaluators.worker.runner import Rig, set_precision
-from warpsmith.evaluators.worker.service import cache_folder
 from warpsmith.evaluators.worker.stopwatch import Rival
 from warpsmith.problems.definition import Parameters
 
 BASELINE_SECONDS = 900.0
-CACHE = cache_folder()  # as the parent sees it, before the sandbox moves this process's home
 
 
 def compile_off_the_gpu(turn: turns.Turn) -> None:
@@ -46,14 +43,6 @@ def compile_off_the_gpu(turn: turns.Turn) -> None:
             return build(*arguments, **options)
 
     triton.compile = triton.compiler.compile = off
-
-
-def import_the_compiler() -> None:
-    """Nearly all that this makes stays alive, so collecting garbage meanwhile only costs time."""
-    gc.disable()
-    importlib.import_module("torch._inductor.compile_fx")
-    gc.freeze()
-    gc.enable()
 
 
 def start_libraries(lock: Path) -> None:
