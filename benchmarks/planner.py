@@ -2,7 +2,8 @@
 
 python benchmarks/planner.py ARCHIVE
 
-The archive comes from `warpsmith evolve NAME` on a GPU, for any of the seeds that import `launchplan`.
+The archive comes from `warpsmith evolve NAME` on a GPU, for any of the seeds that import `launchplan`. Of a
+problem's versions, the one with the most variants counts.
 """
 
 import argparse
@@ -38,17 +39,18 @@ def comparisons(shelf, source):
 
 def report(archive):
     planned = [seed for seed in seeds.bundled() if "launchplan" in seed.path.read_text()]
-    contests = [contest for contest in archive.contests() if contest.current and contest.device]
+    contests = [contest for contest in archive.contests() if contest.device]
     if not contests:
-        raise InputError("the archive has no current results from a GPU")
+        raise InputError("the archive has no results from a GPU")
     for venue in sorted({(contest.device, contest.toolchain) for contest in contests}):
         print(f"{'; '.join(venue)}\n")
         print("| Seed | Case | Untuned, µs | Best, µs | Share | Speed-up | Of copy rate | Variants | Best knobs |")
         print("|---" * 9 + "|")
-        shelves = {c.problem: archive.shelf(c) for c in contests if (c.device, c.toolchain) == venue}
+        shelves = [archive.shelf(c) for c in contests if (c.device, c.toolchain) == venue]
         shares, missing = [], []
         for seed in planned:
-            rows = list(comparisons(shelves[seed.problem], read_kernel(seed.path))) if seed.problem in shelves else []
+            versions = [[*comparisons(one, read_kernel(seed.path))] for one in shelves if one.problem == seed.problem]
+            rows = max(versions, key=lambda rows: sum(variants for *_, variants in rows), default=[])
             missing += [] if rows else [seed.name]
             for untuned, best, changes, variants in rows:
                 shares.append(best.time_us / untuned.time_us)

@@ -42,6 +42,10 @@ def joined(paths):
         yield archive
 
 
+def bundled(archive):
+    return {name for (name,) in archive.database.query("SELECT name FROM problems WHERE bundled")}
+
+
 def labelled(contest):
     return contest.toolchain + ("" if contest.shipped else ranking.SHIPPED)
 
@@ -49,8 +53,7 @@ def labelled(contest):
 def distil(archive, output):
     """Prunes `archive` on the way. Only timed results stay, as the reasons of others quote the machine's paths."""
     query = archive.database.query
-    bundled = {name for (name,) in query("SELECT name FROM problems WHERE bundled")}
-    crowned = [one for one in archive.contests() if one.problem in bundled and one.current and one.champion]
+    crowned = [one for one in archive.contests() if one.problem in bundled(archive) and one.current and one.champion]
     crowned.sort(key=lambda contest: contest.opened)  # so that a new run replaces what was shipped before
     won = [*{(one.problem, one.target, one.device, labelled(one)): one for one in crowned}.values()]
     query("CREATE TEMP TABLE kept (contest, candidate)")
@@ -81,7 +84,7 @@ def main():
     options = parser.parse_args()
     try:
         with joined(options.archives) as archive:
-            stale = {contest.problem for contest in archive.contests() if contest.champion and not contest.current}
+            stale = {one.problem for one in archive.contests() if one.champion and not one.current} & bundled(archive)
             won = distil(archive, options.output)
     except (InputError, OSError) as error:
         parser.error(str(error))
