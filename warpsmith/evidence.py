@@ -47,9 +47,10 @@ def describe_needs(kernel: Resources) -> str:
 
 def describe_kernel(kernel: Resources, target: Target) -> str:
     emitted = ", ".join(f"{count} {name}" for name, count in sorted(kernel.instructions.items()))
+    code = f"{kernel.code_bytes / 1024:.1f} KiB of code, " if kernel.code_bytes else ""
     return (
         f"{kernel.kernel}: {kernel.programs} programs of {kernel.warps} warps, {describe_needs(kernel)}, "
-        f"occupancy {occupancy(kernel, target):.0%}, "
+        f"{code}occupancy {occupancy(kernel, target):.0%}, "
         f"{waves(kernel, target):.3g} waves; emits {emitted or 'no global access'}"
     )
 

@@ -117,6 +117,7 @@ class Resources(Record):
     case: str
     registers: int
     spill_bytes: int
+    code_bytes: int = 0  # if known
     shared_bytes: int
     warps: int
     programs: int

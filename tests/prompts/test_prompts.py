@@ -46,6 +46,14 @@ def test_advises_on_library_calls_where_they_are_allowed(shelf, allowed):
     assert ("Simplify the algebra" in request, "tf32x3" in request) == (bool(allowed), bool(allowed))
 
 
+@pytest.mark.parametrize(("kib", "advised"), [(2, False), (40, True)])
+def test_advises_on_long_code(shelf, kib, advised):
+    parent = shelf.champion().model_copy(update={"result": timed(1.0, code_bytes=kib << 10)})
+    request = prompts.render("edit", PROBLEM, targets.find("sm_90"), parent).request
+    assert f"{kib}.0 KiB of code" in request
+    assert ("Code size" in request) == advised
+
+
 def test_every_bottleneck_has_notes():
     assert set(prompts.NOTES) == set(typing.get_args(evidence.Bottleneck))
 

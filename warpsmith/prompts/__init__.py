@@ -29,6 +29,7 @@ NOTES: dict[evidence.Bottleneck, list[str]] = {
     "library calls": ["streaming"],
     "unknown": ["streaming", "parallelism"],
 }
+LONG_CODE_BYTES = 8 << 10
 SHORT_CASE_US = 50  # launches and latency are then a large part of the time
 
 _templates = jinja2.Environment(
@@ -71,6 +72,8 @@ def render(
         notes = ["library", *notes]
     if library or ("input_precision" in source and "float32" in source):
         notes = [*notes, "float32"]
+    if any(kernel.code_bytes > LONG_CODE_BYTES for kernel in parent.result.resources):
+        notes = [*notes, "code"]
     wants_tlx = bool(operations) and (language(source) == "tlx" or role == "port" or "matrix" in notes)
     facts = {
         "problem": problem,

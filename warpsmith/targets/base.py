@@ -31,6 +31,7 @@ class Target(Record):
 class Usage(Record):
     registers: int
     spill_bytes: int
+    code_bytes: int = 0  # if known
 
 
 class Backend:

@@ -55,7 +55,10 @@ class Cuda(Backend):
             if attribute in found:
                 found[attribute] = max(found[attribute], *struct.unpack_from("<I", info, at + 8))
             at += 4 + (size if form == SIZED else 0)
-        return elf.loaded_hash(sections), Usage(registers=found[REGISTER_COUNT], spill_bytes=found[STACK_SIZE])
+        usage = Usage(
+            registers=found[REGISTER_COUNT], spill_bytes=found[STACK_SIZE], code_bytes=elf.code_bytes(sections)
+        )
+        return elf.loaded_hash(sections), usage
 
 
 BACKEND = Cuda()

@@ -25,6 +25,10 @@ def sections(binary: bytes) -> dict[str, Section]:
     return found
 
 
+def code_bytes(found: dict[str, Section]) -> int:
+    return sum(len(section.data) for name, section in found.items() if name.startswith(".text"))
+
+
 def loaded_hash(found: dict[str, Section]) -> str:
     """Leaves out line numbers and paths."""
     return hashlib.sha256(b"".join(section.data for section in found.values() if section.loaded)).hexdigest()

@@ -49,7 +49,11 @@ class Hip(Backend):
         sections = elf.sections(binary)
         owner, size = struct.unpack_from("<II", note := sections[".note"].data)
         kernel = msgpack.unpackb(note[12 + -(-owner // 4) * 4 :][:size])["amdhsa.kernels"][0]
-        usage = Usage(registers=kernel[".vgpr_count"], spill_bytes=kernel[".private_segment_fixed_size"])
+        usage = Usage(
+            registers=kernel[".vgpr_count"],
+            spill_bytes=kernel[".private_segment_fixed_size"],
+            code_bytes=elf.code_bytes(sections),
+        )
         return elf.loaded_hash(sections), usage
 
 
