@@ -148,3 +148,9 @@ def test_a_projects_own_autotuner_gets_no_second_num_warps(decorator, pinned):
 def test_a_kernel_that_is_wrapped_by_a_call_gets_knobs():
     source = "def k(x): pass\nk = triton.jit(k)\ndef run(x): k[(1,)](x, num_warps=8)\n"
     assert "num_warps=NUM_WARPS" in lifting.tunable(source, {})
+
+
+def test_only_code_counts_as_autotuning():
+    assert lifting.autotunes(KERNEL)
+    assert lifting.autotunes("tuned = cached_autotune(configs)(kernel)")
+    assert not lifting.autotunes('"""No triton.autotune(...) here."""\nautotuned = launch(kernel)')

@@ -35,7 +35,7 @@ def test_early_variants_have_raced_the_seed_and_need_only_confirming(evaluators,
     _, shelf = open_shelf(tmp_path)
     contest = Contest(evaluators(PROBLEM.replace("1 << 22", "1 << 26"), "gpu"), shelf)
     variants = [KERNEL.replace(LAUNCH, LAUNCH * 3), KERNEL.replace("x * tl", "2 * tl"), KERNEL]
-    contest.anticipate(TWICE, lambda: variants)
+    contest.anticipate(TWICE, variants)
     contest.enter(candidate(TWICE))
     wait(contest._opening._variants.values())
     with mock.patch("warpsmith.evaluators.racing.screen", side_effect=AssertionError):

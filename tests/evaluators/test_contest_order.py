@@ -74,7 +74,7 @@ def stage(evaluators, tmp_path, monkeypatch):
 def test_variants_race_the_seed_while_it_waits_and_nothing_is_done_twice(stage):
     contest, seed, variants = stage.contest, kernel(3, 3), [kernel(4, 4), kernel(1, 1), kernel(2, 2)]
     begun = threading.Event()
-    contest.anticipate(seed, lambda: variants)
+    contest.anticipate(seed, variants)
     with mock.patch.object(
         contest._opening, "face", side_effect=lambda r, f=contest._opening.face: (f(r), begun.set())
     ):
@@ -97,10 +97,30 @@ def test_variants_race_the_seed_while_it_waits_and_nothing_is_done_twice(stage):
     assert stage.done["audit", seed] == 1
 
 
+def test_variants_compile_beside_the_seed_and_are_let_go_if_it_fails(stage):
+    seed, variant, together = (
+        kernel(3, 3).replace("tl.store", "tl.stor"),
+        kernel(1, 1),
+        threading.Barrier(2, timeout=60),
+    )
+    stage.contest.anticipate(seed, [variant])
+
+    def compile(build, *arguments, real=Build.compile):
+        together.wait()
+        real(build, *arguments)
+
+    stage.contest.evaluator._cpu_slots = threading.Semaphore(2)
+    with mock.patch.object(Build, "compile", compile):
+        assert stage.contest.enter(candidate(seed)).verdict == "compile_error"
+    dossier, failure = stage.contest._opening.take(variant)
+    with dossier.build:
+        assert (failure, dossier.looks) == (None, None)
+
+
 def test_an_early_variant_that_fails_its_audit_is_rejected(stage):
     seed, flaky = kernel(3, 3), kernel(1, 1, "# flaky\n")
     stage.baselines.set()
-    stage.contest.anticipate(seed, lambda: [flaky])
+    stage.contest.anticipate(seed, [flaky])
     stage.contest.enter(candidate(seed))
     assert stage.contest.enter(candidate(flaky), familiar=True).verdict == "race"
     assert stage.shelf.champion().candidate.source == seed

@@ -6,6 +6,8 @@ from samples import KERNEL, PROBLEM, candidate, open_shelf
 
 from warpsmith.evaluators.build import Build
 from warpsmith.evaluators.contest import Contest
+from warpsmith.evaluators.messages import Rejected
+from warpsmith.records import Verdict
 
 
 def test_each_mode_of_the_compiled_baseline_has_its_own_ranking(evaluators):
@@ -15,11 +17,32 @@ def test_each_mode_of_the_compiled_baseline_has_its_own_ranking(evaluators):
 def test_variants_that_compiled_early_get_their_verdicts_without_compiling_again(evaluators, tmp_path):
     contest = Contest(evaluators(PROBLEM), open_shelf(tmp_path)[1])
     variants = [KERNEL + "# another\n", KERNEL.replace("tl.store", "tl.stor")]
-    contest.anticipate(KERNEL, lambda: variants)
+    contest.anticipate(KERNEL, variants)
     assert contest.enter(candidate(KERNEL)).verdict == "correct"
     wait(contest._opening._variants.values())
     with mock.patch.object(Build, "compile", side_effect=AssertionError):
         assert [contest.enter(candidate(source)).verdict for source in variants] == ["correct", "compile_error"]
+
+
+def test_an_early_variant_gets_the_time_that_a_slow_seed_turns_out_to_need(evaluators, monkeypatch):
+    evaluator = evaluators(PROBLEM)
+    monkeypatch.setattr(evaluator, "_first_compile_seconds", 0.0)
+    for seed_seconds, verdict in ((1.0, "timeout"), (20.0, "correct")):
+        dossier, _ = evaluator.build(KERNEL, hurried=True, early=True)
+        assert dossier.build.compile_seconds == 15
+        evaluator._first_compile_seconds = seed_seconds
+        early = dossier, Rejected(Verdict.TIMEOUT, "compiling took too long")
+        found = evaluator.attempt(KERNEL, lambda dossier: dossier.result(), lambda result: result, early=early)
+        assert found.verdict == verdict
+
+
+@pytest.mark.parametrize("target", ["sm_90", "gfx942"])
+def test_the_size_of_the_code_is_known(evaluators, target):
+    small, large = (
+        evaluators(PROBLEM, target=target).check(KERNEL.replace("BLOCK = 512", f"BLOCK = {block}")).resources[0]
+        for block in (512, 8192)
+    )
+    assert 0 < 2 * small.code_bytes < large.code_bytes < 1 << 17
 
 
 @pytest.mark.parametrize(

@@ -209,6 +209,11 @@ def expansions(grid: ast.expr, host: ast.FunctionDef) -> list[ast.expr]:
     return found
 
 
+def autotunes(source: str) -> bool:
+    calls = (node.func for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call))
+    return any("autotune" in ast.unparse(callee).rpartition(".")[2] for callee in calls)
+
+
 def tunable(source: str, autotuned: AutotunedConfigs) -> str:
     """The source with knobs. Unless a config was pinned, it does just what the original does."""
     lifter = Lifter(source)

@@ -1,9 +1,10 @@
 """The way to the top: a quick screening against the champion, then an audit and a fresh measurement."""
 
+import contextlib
 import functools
 import threading
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
 from warpsmith.errors import HostError
 from warpsmith.evaluators import profiler, racing
@@ -71,10 +72,10 @@ class Contest:
         self._shortlist = Shortlist()
         self._weights = [case.weight for case in evaluator.spec.timed]
         self._opening = Opening(evaluator)
-        self._variants: dict[str, Callable[[], Sequence[str]]] = {}
+        self._variants: dict[str, Sequence[str]] = {}
 
-    def anticipate(self, seed: str, variants: Callable[[], Sequence[str]]) -> None:
-        """They start once the seed has compiled, unless it autotunes: then they depend on what it will choose."""
+    def anticipate(self, seed: str, variants: Sequence[str]) -> None:
+        """They start when the seed does."""
         self._variants[seed] = variants
 
     def enter(self, candidate: Candidate, *, familiar: bool = False, compiled: Recording | None = None) -> Result:
@@ -85,15 +86,6 @@ class Contest:
             return result
 
         def work(dossier: Dossier) -> Result:
-            if not (variants := self._variants.pop(candidate.source, None)) or dossier.build.recording.autotuned:
-                return compete(dossier, opens=False)
-            try:
-                self._opening.begin(variants())
-                return compete(dossier, opens=True)
-            finally:
-                self._opening.face(None)
-
-        def compete(dossier: Dossier, *, opens: bool) -> Result:
             if outcome := self._repeated(dossier):
                 return settle(outcome)
             if attached := self.evaluator.attached:
@@ -107,12 +99,17 @@ class Contest:
                 self._rebuilt()  # before the GPU is held, as it may have to be compiled
             if not dossier.looks:
                 self._check(dossier)
-            if opens:
+            if variants:
                 self._opening.face(None if self._reigning else dossier.build)
             return self._contend(candidate, dossier)
 
         early = self._opening.take(candidate.source)
-        return self.evaluator.attempt(candidate.source, work, settle, hurried=familiar, compiled=compiled, early=early)
+        with contextlib.ExitStack() as stack:
+            if variants := self._variants.pop(candidate.source, None):
+                stack.callback(self._opening.face, None)
+                self._opening.begin(variants)
+            how: dict[str, Any] = {"hurried": familiar, "compiled": compiled, "early": early}
+            return self.evaluator.attempt(candidate.source, work, settle, **how)
 
     def _check(self, dossier: Dossier) -> None:
         # Until its plans are complete, its own Python must run, and perhaps autotune.

@@ -136,15 +136,20 @@ class Evaluator:
                 self._cpu_examiner = examiner
             return self._cpu_examiner
 
-    def build(self, source: str, *, hurried: bool, compiled: Recording | None = None) -> Built:
+    @property
+    def _patience(self) -> float:
+        return max(LEAST_COMPILE_SECONDS, 10 * self._first_compile_seconds)
+
+    def build(self, source: str, *, hurried: bool, compiled: Recording | None = None, early: bool = False) -> Built:
+        """An `early` one may come before the seed, which sets the pace."""
         build = Build(self.nursery, self.settings, self.target, source)
         try:
             with self._cpu_slots:
                 began = time.monotonic()
-                if hurried and self._first_compile_seconds:
-                    build.compile_seconds = max(LEAST_COMPILE_SECONDS, 10 * self._first_compile_seconds)
+                if early or (hurried and self._first_compile_seconds):
+                    build.compile_seconds = self._patience
                 build.compile(self.spec, compiled)
-            if not compiled:
+            if not (compiled or early):
                 self._first_compile_seconds = self._first_compile_seconds or time.monotonic() - began
         except Exception as failure:
             return Dossier(build), failure
@@ -165,6 +170,9 @@ class Evaluator:
         A hurried one is not waited for if it compiles far more slowly than the first one did.
         """
         doubted = False
+        if early and early[1] and early[0].build.compile_seconds < self._patience:  # it may just have needed longer
+            with early[0].build:
+                early = None
         for left in reversed(range(ATTEMPTS)):
             dossier, failure = early or self.build(source, hurried=hurried, compiled=compiled)
             early = None

@@ -1,4 +1,4 @@
-"""The first variants of a new seed. They compile and race it while it waits for its baselines."""
+"""The first variants of a new seed. They compile beside it, and race it while it waits for its baselines."""
 
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -36,7 +36,7 @@ class Opening:
         return early.result() if early and not early.cancel() else None
 
     def _prepare(self, source: str) -> Built:
-        dossier, failure = self.evaluator.build(source, hurried=True)
+        dossier, failure = self.evaluator.build(source, hurried=True, early=True)
         if not failure and dossier.build.recording.complete and (rival := self._rival.result()):
             try:
                 self._race(dossier, rival)

@@ -97,9 +97,11 @@ class Run:
         # One that waits may depose the seed, and make those races vain. A timeout is meant for the seed alone.
         if settings.timeout or any(waiting.id != seed.id for waiting in crew.shelf.backlog()):
             return
+        if settings.autotune and lifting.autotunes(source):  # its variants depend on what it will choose
+            return
         most = OPENING_PER_CORE * (post.evaluator.cores - STARTING_CORES)
         count = most if settings.candidates is None else min(most, settings.candidates // len(agents))
-        post.contest.anticipate(source, functools.partial(tuner.foresee, seed, count))
+        post.contest.anticipate(source, tuner.foresee(seed, count))
 
     def _plant(self, source: str, further_seeds: Sequence[str], understudies: Sequence[str], crew: Crew) -> Entry:
         source = cast(source, [*understudies, *further_seeds], crew.facts.target, self.listener.warn)
