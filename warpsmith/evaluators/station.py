@@ -47,7 +47,8 @@ class Bench:
         return self
 
     def ready(self) -> Self:
-        with self._awaiting:
+        """One that fails to start is closed, or the next candidate would be blamed for it."""
+        with self._awaiting, self.at_risk():
             while self._unanswered:
                 self._unanswered -= 1
                 self.worker.wait(Any)
