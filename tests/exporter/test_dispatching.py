@@ -260,6 +260,27 @@ def test_calls_that_share_a_workspace_wait_for_each_other(gpu, keeps):
     assert log_of(1, 64) == [(1, 2)] * keeps + [1]
 
 
+@pytest.mark.parametrize(
+    "keeping",
+    [
+        "def keep(): global kept; kept = make()",
+        "kept = {}\ndef keep(): kept.setdefault((0, 1), (make(), 5))",
+        "import functools\nkeep = functools.cache(lambda: [make()])",
+    ],
+)
+def test_a_workspace_is_found_though_the_memory_in_use_does_not_grow(gpu, keeping):
+    class OnGpu(torch.Tensor):
+        is_cuda = True
+
+    names = {"make": OnGpu, "scale": scale}
+    exec(f"{keeping}\ndef kernel(*arguments): keep(); return scale(*arguments)", names)
+    assert not devices.has_global_memory(names["kernel"])
+    run = operator(names["kernel"], audited=True)
+    for gpu.stream in (1, 2):
+        run(*inputs(64, 32))
+    assert gpu.log == [(2, 1)]
+
+
 def test_no_trial_is_made_and_no_workspace_is_begun_within_a_graph(gpu):
     def kernel(*arguments):
         gpu.workspaces.setdefault(gpu.stream, "unfilled" if gpu.capturing else "zeros")

@@ -128,6 +128,21 @@ def test_a_kernel_with_atomics_makes_way_for_deterministic_algorithms(home):
         assert module.explain(calls[0]).startswith("the kernel")
 
 
+def test_a_kernel_that_polls_is_kept_off_a_smaller_gpu(home):
+    define(home, THREE_CASES)
+    polling = candidate(KERNEL.replace("tl.load(x_ptr + at, ", "tl.load(x_ptr + at, volatile=True, "))
+    _, shelf = open_shelf(home)
+    shelf.record(candidate(KERNEL), timed(2, 9, 2, standing="confirmed"), crowned=True)
+    shelf.record(polling, timed(3, 1, 1, standing="confirmed"))
+    warpsmith.export("silu", "out.py")
+    module = load("out.py", GPU)
+    module.has_processors = lambda _, count: count <= 16
+    with intercept():
+        small, large = map(module.explain, [torch.randn(1024), torch.randn(50_001)])
+    assert small == "the reference: the kernel could hang with fewer than 132 processors"
+    assert large.startswith("the kernel")
+
+
 def test_a_kernels_operators_leave_their_namesakes_alone(home):
     kernel = """
         import torch

@@ -31,6 +31,7 @@ SUPPORT = [
 ]
 OWN_NAMES = ["run", "explain", "test_export", "OPERATOR", "SELF_TEST", "MODELS", "ModelNew", "load_error"]
 ATOMICS = re.compile(r"atomic_|store_reduce|\b(atom|red|cp\.reduce)\.")  # in Triton, TLX and PTX
+POLLING = re.compile(r'volatile *= *True|\bld\.(volatile|acquire|relaxed)|atomic_(cas|xchg)|while .*atomic_|"acquire"')
 ENTRY = '''\
 OPERATOR = Operator(
     "{name}",
@@ -113,6 +114,7 @@ def _device(post: Post, survey: Survey) -> str:
         time_us = [f"{case.time_us:.2f}" for case in winner.result.measurements[at : at + 1]] if winner else []
         fields = [_quoted(example.label), entry_of(winner.id) if winner else "None", *time_us]
         fields += ["atomics=True"] if winner and ATOMICS.search(winner.candidate.source) else []
+        fields += [f"processors={post.processors}"] if winner and POLLING.search(winner.candidate.source) else []
         lines.append(f"    Winner({', '.join(fields)}),")
     lines.append(f"], name={_quoted(post.contest.device or None)}, audited_with={_quoted(post.audited_with)}),")
     return _rows(lines)

@@ -20,6 +20,7 @@ class Post:
 
     contest: ContestRow
     architecture: str
+    processors: int
     champion: Entry
     winners: list[Entry | None]  # by measured case; None where eager PyTorch is faster
 
@@ -55,7 +56,8 @@ class Lineup:
 
 def _post(archive: Archive, contest: ContestRow, champion: Entry, winners: list[Entry | None]) -> Post:
     target = archive.shelf(contest).setting()[1]
-    return Post(contest, f"sm_{target.arch}" if target.backend == "cuda" else str(target.arch), champion, winners)
+    architecture = f"sm_{target.arch}" if target.backend == "cuda" else str(target.arch)
+    return Post(contest, architecture, target.processors, champion, winners)
 
 
 def _latest_by_device(contests: list[ContestRow]) -> list[ContestRow]:

@@ -2,6 +2,7 @@
 
 import contextvars
 import functools
+import gc
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,8 @@ import torch
 
 from warpsmith.exporter.runtime.comparing import Function
 
+HOLDERS = (dict, list, tuple, type(functools.cache(id)))
+
 
 def identify(device: torch.device) -> tuple[str, str]:
     """Its architecture and its name."""
@@ -18,6 +21,10 @@ def identify(device: torch.device) -> tuple[str, str]:
         return device.type, device.type
     gpu = torch.cuda.get_device_properties(device)
     return gpu.gcnArchName.partition(":")[0] if torch.version.hip else f"sm_{gpu.major}{gpu.minor}", gpu.name
+
+
+def has_processors(device: torch.device, count: int) -> bool:
+    return device.type != "cuda" or torch.cuda.get_device_properties(device).multi_processor_count >= count
 
 
 @functools.cache
@@ -63,9 +70,13 @@ class InTurn:
 
 
 def has_global_memory(kernel: Function) -> bool:
-    return any(
-        isinstance(value, torch.Tensor) and value.is_cuda for value in getattr(kernel, "__globals__", {}).values()
-    )
+    """Whether its module holds a GPU's tensor: by a name, or in a container or a function's cache."""
+    found = [value for name, value in getattr(kernel, "__globals__", {}).items() if name != "__builtins__"]
+    for _ in range(4):
+        if any(isinstance(value, torch.Tensor) and value.is_cuda for value in found):
+            return True
+        found = gc.get_referents(*(value for value in found if isinstance(value, HOLDERS)))
+    return False
 
 
 def keeps_memory(call: Callable[[], object], device: torch.device) -> bool:

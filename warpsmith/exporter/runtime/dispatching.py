@@ -12,6 +12,7 @@ from warpsmith.exporter.runtime.comparing import Function, Inconclusive, Problem
 from warpsmith.exporter.runtime.devices import (
     InTurn,
     has_global_memory,
+    has_processors,
     identify,
     is_capturing,
     keeps_memory,
@@ -35,6 +36,7 @@ class Winner(NamedTuple):
     kernel: Function | Exception | None  # or why it did not load; None where PyTorch is faster
     time_us: float | None = None
     atomics: bool = False  # so its sums may come in any order
+    processors: int = 0  # of the GPU that it is for, if its programs may wait for each other
 
 
 class Device(NamedTuple):
@@ -98,6 +100,8 @@ class Dispatcher:
         winner = min(device.winners, key=lambda winner: coverage.distance(self.checked[winner.case]))
         if winner.kernel is None:
             return Choice(f"the reference: it is faster on the nearest case, {winner.case}")
+        if not has_processors(place, winner.processors):
+            return Choice(f"the reference: the kernel could hang with fewer than {winner.processors} processors")
         if isinstance(winner.kernel, Exception):
             return self._give_up(Choice(""), f"it did not load: {winner.kernel!r}")
         audited = (device.name, device.audited_with) == (name, triton.__version__) and placeless(signature) in self.own
@@ -141,7 +145,8 @@ class Dispatcher:
         """A workspace may be one for each stream or one for all, and may be shared with other signatures."""
         known = self.keepers.get(kernel, kernel)
         keeps = keeps_memory(lambda: self.problem.outputs(known, arguments), choice.device)
-        if keeps and not isinstance(known, InTurn):
+        # Memory that was freed meanwhile may have hidden it.
+        if not isinstance(known, InTurn) and (keeps or has_global_memory(kernel)):
             known = self.keepers.setdefault(kernel, InTurn(kernel, choice.device))
         if isinstance(known, InTurn):
             choice.kernel = known
