@@ -272,7 +272,7 @@ def test_a_workspace_is_found_though_the_memory_in_use_does_not_grow(gpu, keepin
     class OnGpu(torch.Tensor):
         is_cuda = True
 
-    names = {"make": OnGpu, "scale": scale}
+    names = {"make": OnGpu, "scale": scale, "tables_of_the_reference": {0: OnGpu()}}
     exec(f"{keeping}\ndef kernel(*arguments): keep(); return scale(*arguments)", names)
     assert not devices.has_global_memory(names["kernel"])
     run = operator(names["kernel"], audited=True)

@@ -14,6 +14,7 @@ from samples import GPU, KERNEL, NO_GPU, candidate, open_shelf, timed
 
 import warpsmith
 from warpsmith import seeds
+from warpsmith.exporter.assembling import may_poll
 from warpsmith.importer.kernels import read_kernel
 from warpsmith.records import Result, Venue, Verdict
 from warpsmith.simulator import intercept
@@ -130,7 +131,7 @@ def test_a_kernel_with_atomics_makes_way_for_deterministic_algorithms(home):
 
 def test_a_kernel_that_polls_is_kept_off_a_smaller_gpu(home):
     define(home, THREE_CASES)
-    polling = candidate(KERNEL.replace("tl.load(x_ptr + at, ", "tl.load(x_ptr + at, volatile=True, "))
+    polling = candidate(KERNEL + "@triton.jit\ndef wait(flag):\n    while tl.load(flag, volatile=True): pass\n")
     _, shelf = open_shelf(home)
     shelf.record(candidate(KERNEL), timed(2, 9, 2, standing="confirmed"), crowned=True)
     shelf.record(polling, timed(3, 1, 1, standing="confirmed"))
@@ -141,6 +142,21 @@ def test_a_kernel_that_polls_is_kept_off_a_smaller_gpu(home):
         small, large = map(module.explain, [torch.randn(1024), torch.randn(50_001)])
     assert small == "the reference: the kernel could hang with fewer than 132 processors"
     assert large.startswith("the kernel")
+
+
+@pytest.mark.parametrize(
+    ("source", "polls"),
+    [
+        ("while seen < all:\n    seen = tl.atomic_add(counter, 0, sem='acq_rel')", True),
+        ("while tl.atomic_cas(lock, 0, 1):\n    pass", True),
+        ("while seen:\n    seen = tl.load(flag, cache_modifier='.cv')", True),
+        ("'again: ld.acquire.gpu.b32 $0, [$1]; @p bra again;'", True),
+        ("while at < end:\n    tl.atomic_add(out + at, x, mask=inside)", False),
+        ("ahead = tl.load(pointer, volatile=True)", False),
+    ],
+)
+def test_what_counts_as_polling(source, polls):
+    assert may_poll(source) == polls
 
 
 def test_a_kernels_operators_leave_their_namesakes_alone(home):
@@ -256,6 +272,13 @@ def test_a_write_that_only_large_values_cause_is_declared(home):
     problem = THREE_CASES.replace("return torch.nn.functional.silu(x)", body)
     module = exported(home, problem, f"import torch\ndef run(x):\n    {body}\n")
     assert "Tensor(a0!) x_" in str(module.OPERATOR.op._schema)
+
+
+def test_an_argument_that_only_shares_a_storage_with_a_written_one_is_not_declared(home):
+    function = "(a, b):\n    return a.add_(b) * 2\n"
+    problem = THREE_CASES.replace("(torch.randn(n),)", "tuple(torch.randn(2, n))") + f"def reference{function}"
+    module = exported(home, problem, f"import torch\ndef run{function}")
+    assert "(Tensor(a0!) a_, Tensor b_)" in str(module.OPERATOR.op._schema)
 
 
 def test_a_model_is_its_own_reference(home):

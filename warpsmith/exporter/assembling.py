@@ -31,7 +31,8 @@ SUPPORT = [
 ]
 OWN_NAMES = ["run", "explain", "test_export", "OPERATOR", "SELF_TEST", "MODELS", "ModelNew", "load_error"]
 ATOMICS = re.compile(r"atomic_|store_reduce|\b(atom|red|cp\.reduce)\.")  # in Triton, TLX and PTX
-POLLING = re.compile(r'volatile *= *True|\bld\.(volatile|acquire|relaxed)|atomic_(cas|xchg)|while .*atomic_|"acquire"')
+LOOP = re.compile(r"\bwhile\b|\bbra\b")
+FRESH_READ = re.compile(r"volatile|\.cv\b|\bld\.(acquire|relaxed)|\batom\.|(=|\breturn|\bwhile)[^\n]*\batomic_")
 ENTRY = '''\
 OPERATOR = Operator(
     "{name}",
@@ -102,6 +103,10 @@ def _rows(lines: list[str]) -> str:
     return "".join(f"{' ' * 12}{line}\n" for line in lines)
 
 
+def may_poll(source: str) -> bool:
+    return bool(LOOP.search(source) and FRESH_READ.search(source))
+
+
 def _case(example: Example) -> str:
     fields = [_quoted(example.label), example.arguments, *["derived=True"] * example.derived]
     return _rows(["Case(", *(f"    {field}," for field in fields), "),"])
@@ -114,7 +119,7 @@ def _device(post: Post, survey: Survey) -> str:
         time_us = [f"{case.time_us:.2f}" for case in winner.result.measurements[at : at + 1]] if winner else []
         fields = [_quoted(example.label), entry_of(winner.id) if winner else "None", *time_us]
         fields += ["atomics=True"] if winner and ATOMICS.search(winner.candidate.source) else []
-        fields += [f"processors={post.processors}"] if winner and POLLING.search(winner.candidate.source) else []
+        fields += [f"processors={post.processors}"] if winner and may_poll(winner.candidate.source) else []
         lines.append(f"    Winner({', '.join(fields)}),")
     lines.append(f"], name={_quoted(post.contest.device or None)}, audited_with={_quoted(post.audited_with)}),")
     return _rows(lines)

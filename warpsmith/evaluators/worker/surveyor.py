@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +64,15 @@ def common_form(results: list[Any]) -> str:
     return "..."
 
 
+def rarely_written(case: Case, seen: set[int]) -> set[int]:
+    """The arguments in each storage that the judge has found written, unless one of them was `seen` to be."""
+    views, owners = case.arguments.views, defaultdict[int, set[int]](set)
+    for at, own in enumerate(map(values.views_in, case.arguments.tree)):
+        for index in {*own} & {*case.updated}:
+            owners[views[index].buffer].add(at)
+    return {at for sharing in owners.values() if not sharing & seen for at in sharing}
+
+
 class Surveyor(Judge):
     def _arguments(self, case: Case) -> list[Any]:
         storages = [torch.empty(size, dtype=torch.uint8, device="meta").untyped_storage() for size in case.sizes]
@@ -75,24 +85,21 @@ class Surveyor(Judge):
         if case.small:
             made = self.oracle.make(self.parameters[case.index])
             arguments = values.unpack(made.arguments, [buffer.untyped_storage() for buffer in made.buffers], "cpu")
-        before = [(at, t, t._version) for at, value in enumerate(arguments) for t in tensors_in(value)]
+        before = [(at, t, t._version, t.clone()) for at, value in enumerate(arguments) for t in tensors_in(value)]
         with definition.blame(self.oracle.path, "the reference"), torch.no_grad():
             result = self.oracle.problem.reference(*arguments)
-        updated.update(at for at, tensor, version in before if tensor._version != version)
+        for at, tensor, version, copy in before:  # not every write counts as a version, as in a batch norm
+            if tensor._version != version or (case.small and not (tensor.eq(copy) | copy.ne(copy)).all()):
+                updated.add(at)
         return result
 
     def survey(self, path: Path) -> Survey:
-        cases, results = self.load(path, "cpu", None).cases, []
-        updated = {
-            at
-            for case in cases
-            for at, views in enumerate(map(values.views_in, case.arguments.tree))
-            if {*views} & {*case.updated}
-        }
+        cases, results, updated = self.load(path, "cpu", None).cases, [], set[int]()
         problem, calls = self.oracle.problem, [self._arguments(case) for case in cases]
         for case in cases:
             with contextlib.suppress(InputError):  # it needs values
                 results.append(self._observe(case, updated))
+        updated.update(*[rarely_written(case, updated) for case in cases])
         if not results:
             raise InputError(f"{path} has no case that a CPU can run; add a small one to CHECKS")
         parameters = inspect.signature(problem.reference).parameters.values()

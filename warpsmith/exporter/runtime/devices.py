@@ -3,6 +3,7 @@
 import contextvars
 import functools
 import gc
+import inspect
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -70,13 +71,19 @@ class InTurn:
 
 
 def has_global_memory(kernel: Function) -> bool:
-    """Whether its module holds a GPU's tensor: by a name, or in a container or a function's cache."""
-    found = [value for name, value in getattr(kernel, "__globals__", {}).items() if name != "__builtins__"]
-    for _ in range(4):
-        if any(isinstance(value, torch.Tensor) and value.is_cuda for value in found):
-            return True
-        found = gc.get_referents(*(value for value in found if isinstance(value, HOLDERS)))
-    return False
+    """Whether a GPU's tensor is a global of its module, or lies in a container or a cache that it uses."""
+    module, seen = getattr(kernel, "__globals__", {}), set()
+    found = [kernel, *(value for value in module.values() if isinstance(value, torch.Tensor))]
+    for value in found:
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, HOLDERS):
+            found += gc.get_referents(value)
+        elif inspect.isfunction(value) and value.__globals__ is module:
+            names = inspect.getclosurevars(value)
+            found += [*names.globals.values(), *names.nonlocals.values()]
+    return any(isinstance(value, torch.Tensor) and value.is_cuda for value in found)
 
 
 def keeps_memory(call: Callable[[], object], device: torch.device) -> bool:
