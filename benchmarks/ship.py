@@ -52,8 +52,8 @@ def labelled(contest):
 
 def distil(archive, output):
     """Prunes `archive` on the way. Only timed results stay, as the reasons of others quote the machine's paths."""
-    query = archive.database.query
-    crowned = [one for one in archive.contests() if one.problem in bundled(archive) and one.current and one.champion]
+    query, ours = archive.database.query, bundled(archive)
+    crowned = [one for one in archive.contests() if one.problem in ours and one.current and one.champion]
     crowned.sort(key=lambda contest: contest.opened)  # so that a new run replaces what was shipped before
     won = [*{(one.problem, one.target, one.device, labelled(one)): one for one in crowned}.values()]
     query("CREATE TEMP TABLE kept (contest, candidate)")

@@ -36,6 +36,14 @@ def test_an_early_variant_gets_the_time_that_a_slow_seed_turns_out_to_need(evalu
         assert found.verdict == verdict
 
 
+def test_an_early_compile_error_stands_however_slow_the_seed_is(evaluators, monkeypatch):
+    evaluator, source = evaluators(PROBLEM), KERNEL.replace("tl.store", "tl.stor")
+    early = evaluator.build(source, hurried=True, early=True)
+    monkeypatch.setattr(evaluator, "_first_compile_seconds", 1000.0)
+    with mock.patch.object(Build, "compile", side_effect=AssertionError):
+        assert evaluator.attempt(source, print, lambda result: result, early=early).verdict == "compile_error"
+
+
 @pytest.mark.parametrize("target", ["sm_90", "gfx942"])
 def test_the_size_of_the_code_is_known(evaluators, target):
     small, large = (

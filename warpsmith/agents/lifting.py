@@ -22,10 +22,14 @@ def choices_for(parameter: str, value: int) -> list[int]:
     return sorted({max(1, value * factor // 4) for factor in (1, 2, 4, 8, 16)}) if sized else []
 
 
-def decorator(function: ast.FunctionDef, name: str) -> ast.expr | None:
+def is_named(callee: ast.expr, name: str) -> bool:
     """Projects have their own, such as `cached_autotune`."""
+    return name in ast.unparse(callee).rpartition(".")[2]
+
+
+def decorator(function: ast.FunctionDef, name: str) -> ast.expr | None:
     called = ((node, node.func if isinstance(node, ast.Call) else node) for node in function.decorator_list)
-    return next((node for node, callee in called if name in ast.unparse(callee).rpartition(".")[2]), None)
+    return next((node for node, callee in called if is_named(callee, name)), None)
 
 
 def is_integer(node: ast.AST) -> TypeGuard[ast.Constant]:
@@ -210,8 +214,7 @@ def expansions(grid: ast.expr, host: ast.FunctionDef) -> list[ast.expr]:
 
 
 def autotunes(source: str) -> bool:
-    calls = (node.func for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call))
-    return any("autotune" in ast.unparse(callee).rpartition(".")[2] for callee in calls)
+    return any(is_named(node.func, "autotune") for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call))
 
 
 def tunable(source: str, autotuned: AutotunedConfigs) -> str:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import threading
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from warpsmith.errors import HostError
 from warpsmith.evaluators import profiler, racing
@@ -108,8 +108,9 @@ class Contest:
             if variants := self._variants.pop(candidate.source, None):
                 stack.callback(self._opening.face, None)
                 self._opening.begin(variants)
-            how: dict[str, Any] = {"hurried": familiar, "compiled": compiled, "early": early}
-            return self.evaluator.attempt(candidate.source, work, settle, **how)
+            return self.evaluator.attempt(
+                candidate.source, work, settle, hurried=familiar, compiled=compiled, early=early
+            )
 
     def _check(self, dossier: Dossier) -> None:
         # Until its plans are complete, its own Python must run, and perhaps autotune.

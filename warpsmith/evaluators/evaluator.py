@@ -170,9 +170,10 @@ class Evaluator:
         A hurried one is not waited for if it compiles far more slowly than the first one did.
         """
         doubted = False
-        if early and early[1] and early[0].build.compile_seconds < self._patience:  # it may just have needed longer
-            with early[0].build:
-                early = None
+        match early:
+            case hasty, Rejected(verdict=Verdict.TIMEOUT) if hasty.build.compile_seconds < self._patience:
+                with hasty.build:  # it may just have needed longer
+                    early = None
         for left in reversed(range(ATTEMPTS)):
             dossier, failure = early or self.build(source, hurried=hurried, compiled=compiled)
             early = None

@@ -32,7 +32,9 @@ SUPPORT = [
 OWN_NAMES = ["run", "explain", "test_export", "OPERATOR", "SELF_TEST", "MODELS", "ModelNew", "load_error"]
 ATOMICS = re.compile(r"atomic_|store_reduce|\b(atom|red|cp\.reduce)\.")  # in Triton, TLX and PTX
 LOOP = re.compile(r"\bwhile\b|\bbra\b")
-FRESH_READ = re.compile(r"volatile|\.cv\b|\bld\.(acquire|relaxed)|\batom\.|(=|\breturn|\bwhile)[^\n]*\batomic_")
+FRESH_READ = re.compile(
+    r"volatile|\.cv\b|\bld\.(acquire|relaxed)|\batom\.|^(?>.*?(=|\breturn|\bwhile)).*\batomic_", re.MULTILINE
+)
 ENTRY = '''\
 OPERATOR = Operator(
     "{name}",
