@@ -14,6 +14,7 @@ CHECKS = [
     {"rows": 300, "width": 24, "bags": 3, "length": 200, "ragged": True, "dtype": "bfloat16"},
     {"rows": 20, "width": 600, "bags": 5, "length": 4, "ragged": False, "dtype": "float32"},
 ]
+MAY_HOLD_NAN = ["table"]
 
 
 def make_inputs(rows, width, bags, length, ragged, dtype):

@@ -14,6 +14,7 @@ CHECKS = [
     {"rows": 3, "width": 1, "count": 70, "skewed": True, "dtype": "float32"},
     {"rows": 61, "width": 250, "count": 131, "skewed": True, "dtype": "float32"},
 ]
+MAY_HOLD_NAN = ["table", "source"]
 
 
 def make_inputs(rows, width, count, skewed, dtype):
