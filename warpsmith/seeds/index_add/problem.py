@@ -7,6 +7,7 @@ CASES = [
     {"rows": 8192, "width": 4096, "count": 16384, "skewed": False, "dtype": "bfloat16"},  # Mixtral's experts, joined
     {"rows": 50257, "width": 768, "count": 65536, "skewed": True, "dtype": "float32"},  # GPT-2's embedding gradient
     {"rows": 19717, "width": 3, "count": 88648, "skewed": False, "dtype": "float32"},  # a GCN's last layer on PubMed
+    {"rows": 169343, "width": 128, "count": 1166243, "skewed": True, "dtype": "float32"},  # the first graph, with hubs
 ]
 CHECKS = [
     {"rows": 50, "width": 100, "count": 133, "skewed": False, "dtype": "float32"},
