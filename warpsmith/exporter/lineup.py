@@ -12,6 +12,7 @@ from warpsmith.problems.survey import Survey
 from warpsmith.records import Entry, Measurement, Ratio, Result, Verdict
 
 MARGIN = 1.02  # beyond the interval, before a case goes to eager PyTorch
+CLIFF = 4  # times the champion's time
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,15 @@ class Post:
         }
         return replace(self, winners=[self.champion if mine in disputed else winner for mine, winner in pairs])
 
+    def without_cliffs(self) -> "Post":
+        """Indices that make a kernel very slow on one case may come with the shapes of another."""
+
+        def falls(winner: Entry) -> bool:
+            pairs = zip(winner.result.measurements, self.champion.result.measurements, strict=True)
+            return any(own.time_us > CLIFF * best.time_us for own, best in pairs)
+
+        return replace(self, winners=[self.champion if winner and falls(winner) else winner for winner in self.winners])
+
 
 @dataclass(frozen=True)
 class Lineup:
@@ -45,7 +55,8 @@ class Lineup:
 
     def by_arguments(self, survey: Survey) -> "Lineup":
         arguments = [example.arguments for example in survey.examples if example.timed]
-        return replace(self, posts=[post.by_arguments(arguments) for post in self.posts])
+        posts = [post.without_cliffs() if survey.indexed else post for post in self.posts]
+        return replace(self, posts=[post.by_arguments(arguments) for post in posts])
 
     @property
     def kernels(self) -> dict[str, str]:

@@ -26,6 +26,7 @@ class Survey(Record):
     returns: str  # as source text, with `Tensor` for each output
     updated: list[int]  # the arguments that the reference changes
     spent: list[int]  # those that only a kernel may change
+    indexed: bool  # it takes tensors of indices or offsets, whose values may decide a kernel's time
     rtol: float
     atol: float
     allow_tf32: bool

@@ -131,6 +131,7 @@ class Surveyor(Judge):
             returns=returns,
             updated=sorted(updated),
             spent=sorted(spent),
+            indexed=any(tensor.dtype in (torch.int32, torch.int64) for tensor in tensors_in(calls)),
             allow_tf32=problem.ALLOW_TF32,
             model=self._model(path),
             **problem.TOLERANCE.model_dump(),
