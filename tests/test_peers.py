@@ -3,8 +3,9 @@
 from types import SimpleNamespace
 
 import pytest
+import torch
 import winners
-from peers import lines, ours
+from peers import in_pytorch, lines, ours
 from samples import KERNEL, write_problem
 
 CHAMPIONS = [{"id": "a", "at": 9.0, "time_us": 220}, {"id": "b", "at": 11.0, "time_us": 201}]
@@ -75,6 +76,21 @@ def test_held_out_cases_count_apart_and_the_seed_shares_the_baseline(bench):
     page = winners.page([*winners.exported(case.report for case in cases)])
     assert "| `softmax` | 1.500 [1.500, 1.500] | 3.000 [3.000, 3.000] | 2.000 | **0.500** [0.500, 0.500] |" in page
     assert "n=2 (held out) (by the reference)" in page
+
+
+def test_a_group_with_a_failed_case_meets_no_goal(bench):
+    failure = {"problem": "softmax", "position": 1, "case": "n=1", "held_out": False, "error": "it broke"}
+    *_, memory, _ = rows(bench, "exports", exports=[export_report(0, 9.0), failure])
+    assert (memory.ours, memory.met) == (pytest.approx(9), False)
+
+
+def test_an_export_may_be_more_accurate_than_pytorch_but_not_wrong():
+    inputs = [torch.ones(600, 4, dtype=torch.bfloat16)]
+    expected = sum(*inputs)
+    assert expected.tolist() == [256] * 4
+    assert in_pytorch.checked(lambda x: x.sum(0), sum, inputs, expected)().tolist() == [600] * 4
+    with pytest.raises(AssertionError, match="off by"):
+        in_pytorch.checked(lambda x: x.sum(0) * 9, sum, inputs, expected)
 
 
 def test_a_side_that_fails_or_stalls_ends(bench):

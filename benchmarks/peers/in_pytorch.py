@@ -18,6 +18,7 @@ from warpsmith.evaluators.worker import cases, roofline, toolchain
 from warpsmith.evaluators.worker.referee import compile_off_the_gpu
 from warpsmith.evaluators.worker.runner import set_precision
 from warpsmith.evaluators.worker.values import tensors_in
+from warpsmith.exporter.runtime.comparing import Problem
 from warpsmith.problems import definition
 from warpsmith.records import Measurement
 
@@ -48,6 +49,16 @@ def roofs(problem, case, tensors, census, turn):
     return moved, {"memory_us": roofline.memory_us(moved, turn), "compute_us": roofline.compute_us(flops, floats, turn)}
 
 
+def checked(function, reference, inputs, expected):
+    """PyTorch's 16-bit atomics may be further off than a quick check allows. Then a wider type decides."""
+    try:
+        rivals.verify(function(*inputs), expected)
+    except AssertionError:
+        if Problem(reference).compare(function, inputs, trial=False):
+            raise
+    return functools.partial(function, *inputs)
+
+
 def measure(files, case, weight, turn):
     problem, export = definition.load(Path(files["problem"])), rivals.load(files["export"])
     set_precision(problem.ALLOW_TF32)
@@ -57,7 +68,7 @@ def measure(files, case, weight, turn):
         expected = problem.reference(*inputs)
     compiled = torch.compile(problem.reference, dynamic=False, mode=MODE)
     ours = {"export": export.run} | ({"seed": rivals.load(files["seed"]).run} if weight and files["seed"] else {})
-    calls = {name: rivals.checked(function, inputs, expected) for name, function in ours.items()}
+    calls = {name: checked(function, problem.reference, inputs, expected) for name, function in ours.items()}
     moved, limits = roofs(problem, case, tensors_in([inputs, expected]), census, turn)
     source = torch.randint(256, (int(moved) // 2,), dtype=torch.uint8, device=rivals.DEVICE)
     calls["copy"] = functools.partial(torch.empty_like(source).copy_, source)

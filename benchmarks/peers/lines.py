@@ -239,13 +239,15 @@ def exports(bench):
         gain, ours = Ratio(**report["measured"]["speedup"]), report["measured"]["time_us"]
         figures = {"time_us": ours, "gain": gain.value, "low": gain.low, "high": gain.high}
         yield dataclasses.replace(paired(line, figures), report=report)
+    failed = {report["problem"] for report in reports if "error" in report}
     for group, members in winners.groups([*winners.exported(reports)]).items():
+        whole = not failed & {one.problem for one in members}
         if group == winners.STREAMING:
             share = statistics.geometric_mean(winners.shares(members))
-            yield Row(group, 100 * share, None, "% of the copy rate", "90%", share >= 0.9)
+            yield Row(group, 100 * share, None, "% of the copy rate", "90%", whole and share >= 0.9)
         elif goal := GOALS.get(group):
             speedup = winners.mean([one.speedup() for one in members]).value
-            yield Row(group, speedup, None, "x", f"{goal}x", speedup >= goal)
+            yield Row(group, speedup, None, "x", f"{goal}x", whole and speedup >= goal)
 
 
 def liger(bench):
