@@ -15,13 +15,19 @@ import tempfile
 from pathlib import Path
 
 from warpsmith.archive import Archive, database, merging, ranking
+from warpsmith.archive.shelf import ACCEPTED
 from warpsmith.errors import InputError
 from warpsmith.exporter import lineup
 
-PRUNING = """
+PRUNING = f"""
+    CREATE TEMP TABLE rejected AS SELECT kept.contest, candidate, verdict, max(finished) AS finished
+        FROM kept JOIN contests AS won ON won.id = kept.contest JOIN contests AS peer USING (problem, digest, target)
+        JOIN results USING (candidate) WHERE results.contest = peer.id AND verdict NOT IN {ACCEPTED} GROUP BY 1, 2;
     DELETE FROM exchanges;
     DELETE FROM elites WHERE (contest, candidate) NOT IN (SELECT * FROM kept);
     DELETE FROM results WHERE (contest, candidate) NOT IN (SELECT * FROM kept) OR speedup IS NULL;
+    INSERT OR IGNORE INTO results (contest, candidate, verdict, finished, standing, evidence)
+        SELECT *, 'unmeasured', json_object('verdict', verdict, 'reason', 'it ships only as an ancestor') FROM rejected;
     DELETE FROM contests WHERE id NOT IN (SELECT contest FROM kept);
     DELETE FROM candidates WHERE id NOT IN (SELECT candidate FROM kept);
     DELETE FROM problems WHERE name NOT IN (SELECT problem FROM contests);
@@ -51,7 +57,7 @@ def labelled(contest):
 
 
 def distil(archive, output):
-    """Prunes `archive` on the way. Only timed results stay, as the reasons of others quote the machine's paths."""
+    """Prunes `archive` on the way. A rejection loses its reason, which may quote the machine's paths."""
     query, ours = archive.database.query, bundled(archive)
     crowned = [one for one in archive.contests() if one.problem in ours and one.current and one.champion]
     crowned.sort(key=lambda contest: contest.opened)  # so that a new run replaces what was shipped before
@@ -59,7 +65,7 @@ def distil(archive, output):
     query("CREATE TEMP TABLE kept (contest, candidate)")
     for contest in won:
         post = lineup.post_of(archive, contest, [one for one in archive.contests(contest.problem) if one.current])
-        winners = [entry.id for entry in (post.champion, *post.winners) if entry]
+        winners = [entry.id for entry in (post.champion, *post.winners, *post.without_cliffs().winners) if entry]
         query(
             """INSERT INTO kept WITH RECURSIVE line (id) AS (SELECT value FROM json_each(?) UNION
                 SELECT older.id FROM line JOIN candidates AS younger USING (id)

@@ -57,6 +57,20 @@ def test_only_winners_and_their_ancestors_are_shipped(full, shipped, home):
     assert distil(home / "again.db", full) == content
 
 
+def test_a_rejected_ancestor_is_neither_exported_nor_tried_again(full, home, monkeypatch):
+    archive, shelf = open_shelf(full.parent)
+    shelf.record(DRAFT, Result(verdict=Verdict.RACE, reason="/home/me/kernel.py, line 3"))
+    archive.database.close()
+    distil(path := home / "again.db", full)
+    monkeypatch.setattr(database, "SHIPPED", path)
+    with pytest.raises(warpsmith.InputError, match="rejected as race"):
+        warpsmith.export(DRAFT.id, "out.py", bare=True, shipped=True)
+    (home / "silu").symlink_to(home / "seeds/silu")
+    _, shelf = open_shelf(home, GPU)
+    warpsmith.merge(shipped=True)
+    assert {one.id for one in shelf.backlog()} == {WINNER.id, SEED.id, MATE.id}
+
+
 def test_a_new_run_replaces_what_was_shipped_and_a_changed_problem_is_left_out(full, shipped, home):
     archive, shelf = open_shelf(full.parent)
     shelf.record(LOSER, timed(9.0, 1.5, standing="confirmed"), crowned=True)

@@ -110,17 +110,19 @@ def test_cases_that_a_call_cannot_tell_apart_share_a_winner(home):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "elsewhere", "serves"), [("int64", 0.4, False), ("int32", 0.6, True), ("float32", 0.4, True)]
+    ("dtype", "elsewhere", "serves"),
+    [("int64", 0.4, False), ("int32", 0.4, False), ("int64", 0.6, True), ("float32", 0.4, True)],
 )
 def test_a_specialist_that_some_indices_make_slow_serves_no_case(home, dtype, elsewhere, serves):
     inputs = f"def make_inputs(n):\n    return torch.randn(n), torch.arange(n, dtype=torch.{dtype})\n"
     define(home, f"{THREE_CASES}{inputs}def reference(x, at):\n    return x[at.long()]\n")
-    champion, specialist = map(with_block, (512, 256))
+    champion, specialist, runner_up = map(with_block, (512, 256, 128))
     _, shelf = open_shelf(home)
     shelf.record(champion, timed(2, 2, 2, standing="confirmed"), crowned=True)
+    shelf.record(runner_up, timed(2.5, 1, 1, standing="confirmed"))
     shelf.record(specialist, timed(3, 2, elsewhere, standing="confirmed"))
     warpsmith.export("silu", "out.py")
-    assert (specialist.id in (home / "out.py").read_text()) == serves
+    assert [one.id in (home / "out.py").read_text() for one in (specialist, runner_up)] == [serves, not serves]
 
 
 def test_a_kernel_with_atomics_makes_way_for_deterministic_algorithms(home):

@@ -1,6 +1,7 @@
 """Which candidate serves which case on which device, and the evidence for that."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from warpsmith import evidence
@@ -24,6 +25,7 @@ class Post:
     processors: int
     champion: Entry
     winners: list[Entry | None]  # by measured case; None where eager PyTorch is faster
+    rivals: Sequence[Entry] = ()  # those that the winners were chosen from
 
     @property
     def audited_with(self) -> str | None:
@@ -41,11 +43,12 @@ class Post:
     def without_cliffs(self) -> "Post":
         """Indices that make a kernel very slow on one case may come with the shapes of another."""
 
-        def falls(winner: Entry) -> bool:
-            pairs = zip(winner.result.measurements, self.champion.result.measurements, strict=True)
+        def falls(rival: Entry) -> bool:
+            pairs = zip(rival.result.measurements, self.champion.result.measurements, strict=True)
             return any(own.time_us > CLIFF * best.time_us for own, best in pairs)
 
-        return replace(self, winners=[self.champion if winner and falls(winner) else winner for winner in self.winners])
+        steady = [rival for rival in self.rivals if not falls(rival)]
+        return replace(self, winners=_winners(self.champion, steady)) if len(steady) < len(self.rivals) else self
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,10 @@ def _winner(at: int, champion: Entry, rivals: list[Entry]) -> Entry | None:
     return None if _eager_is_faster(best.result.measurements[at]) else best
 
 
+def _winners(champion: Entry, rivals: list[Entry]) -> list[Entry | None]:
+    return [_winner(at, champion, rivals) for at in range(len(champion.result.measurements))]
+
+
 def _audited(archive: Archive, contest: ContestRow, peers: list[ContestRow]) -> list[Entry]:
     """Those that no device of this target has rejected."""
     sql = "SELECT candidate FROM results WHERE contest = ? AND standing = 'confirmed' AND verdict = 'correct'"
@@ -106,8 +113,8 @@ def post_of(archive: Archive, contest: ContestRow, peers: list[ContestRow]) -> P
     """Of a contest that has a champion. What one of its `peers` has rejected wins no case."""
     champion = archive.shelf(contest).champion()
     assert champion
-    rivals, cases = _audited(archive, contest, peers), range(len(champion.result.measurements))
-    return _post(archive, contest, champion, [_winner(at, champion, rivals) for at in cases])
+    rivals = _audited(archive, contest, peers)
+    return replace(_post(archive, contest, champion, _winners(champion, rivals)), rivals=rivals)
 
 
 def _of_problem(archive: Archive, problem: str, target: str | None) -> Lineup:
