@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 import winners
-from peers import in_pytorch, lines, ours
+from peers import in_pytorch, lines, ours, rivals
 from samples import KERNEL, write_problem
 
 CHAMPIONS = [{"id": "a", "at": 9.0, "time_us": 220}, {"id": "b", "at": 11.0, "time_us": 201}]
@@ -78,19 +78,24 @@ def test_held_out_cases_count_apart_and_the_seed_shares_the_baseline(bench):
     assert "n=2 (held out) (by the reference)" in page
 
 
-def test_a_group_with_a_failed_case_meets_no_goal(bench):
-    failure = {"problem": "softmax", "position": 1, "case": "n=1", "held_out": False, "error": "it broke"}
-    *_, memory, _ = rows(bench, "exports", exports=[export_report(0, 9.0), failure])
-    assert (memory.ours, memory.met) == (pytest.approx(9), False)
+@pytest.mark.parametrize(("problem", "held_out"), [("softmax", False), ("rmsnorm", False), ("softmax", True)])
+def test_no_group_meets_its_goal_without_all_cases(bench, problem, held_out):
+    failure = {"problem": problem, "position": 1, "case": "n=1", "held_out": held_out, "error": "it broke"}
+    bench.exports = lambda: {name: {"agent": "tuner"} for name in ("softmax", "rmsnorm")}
+    (fast := export_report(0, 9.0))["measured"]["memory_us"] = 10
+    *_, memory, streaming = rows(bench, "exports", exports=[fast, failure])
+    assert (memory.met, streaming.met) == (held_out, held_out)
 
 
-def test_an_export_may_be_more_accurate_than_pytorch_but_not_wrong():
-    inputs = [torch.ones(600, 4, dtype=torch.bfloat16)]
-    expected = sum(*inputs)
-    assert expected.tolist() == [256] * 4
-    assert in_pytorch.checked(lambda x: x.sum(0), sum, inputs, expected)().tolist() == [600] * 4
+@pytest.mark.parametrize("wrong", [lambda x: x[:-400].sum(0), lambda x: -x.sum(0), lambda x: x.sum(0) * 0])
+def test_an_export_may_be_more_accurate_than_pytorch_but_not_wrong(wrong):
+    inputs = [torch.randn(1000, 64, generator=torch.Generator().manual_seed(0)).bfloat16()]
+    expected = sum(*inputs)  # rounds after each row, as atomics do
     with pytest.raises(AssertionError, match="off by"):
-        in_pytorch.checked(lambda x: x.sum(0) * 9, sum, inputs, expected)
+        rivals.verify(inputs[0].sum(0), expected)
+    assert torch.equal(in_pytorch.checked(lambda x: x.sum(0), sum, inputs, expected)(), inputs[0].sum(0))
+    with pytest.raises(AssertionError, match="off by"):
+        in_pytorch.checked(wrong, sum, inputs, expected)
 
 
 def test_a_side_that_fails_or_stalls_ends(bench):

@@ -239,9 +239,8 @@ def exports(bench):
         gain, ours = Ratio(**report["measured"]["speedup"]), report["measured"]["time_us"]
         figures = {"time_us": ours, "gain": gain.value, "low": gain.low, "high": gain.high}
         yield dataclasses.replace(paired(line, figures), report=report)
-    failed = {report["problem"] for report in reports if "error" in report}
+    whole = not any("error" in report and not report["held_out"] for report in reports)  # or a mean lacks a case
     for group, members in winners.groups([*winners.exported(reports)]).items():
-        whole = not failed & {one.problem for one in members}
         if group == winners.STREAMING:
             share = statistics.geometric_mean(winners.shares(members))
             yield Row(group, 100 * share, None, "% of the copy rate", "90%", whole and share >= 0.9)
