@@ -3,6 +3,7 @@ from samples import GPU, KERNEL, candidate, open_shelf, timed
 
 import warpsmith
 from warpsmith import SeedRejected, seeds, targets
+from warpsmith.agents.llm import tickets
 from warpsmith.problems.files import read_kernel
 from warpsmith.records import Result, Verdict
 
@@ -55,3 +56,14 @@ def test_a_compile_error_binds_only_its_own_tool_chain(tmp_path):
     assert shelf(toolchain="fork", device="H200").backlog() == [kernel]
     assert shelf(toolchain="fork", device="H200").known(kernel.id).result.verdict == "correct"
     assert shelf(device="H200").backlog() == []
+
+
+def test_a_compile_error_is_repaired_whatever_pytorch_found_it(tmp_path):
+    def shelf(**venue):
+        return open_shelf(tmp_path, GPU.model_copy(update=venue))[1]
+
+    host = shelf(toolchain="torch 2.11.0, triton 3.8.0, torch.compile max-autotune-no-cudagraphs")
+    laptop = shelf(toolchain="torch 2.14.1, triton 3.8.0", device="")
+    laptop.record(kernel := candidate(), Result(verdict=Verdict.COMPILE_ERROR, reason="no such name"))
+    assert "no such name" in tickets.issue(host, "repair", kernel.id, brief=True).prompt
+    assert shelf(toolchain="torch 2.14.1, triton 3.7.4").known(kernel.id).result.verdict == "unchecked"

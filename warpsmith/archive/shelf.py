@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -15,6 +16,11 @@ MEASUREMENT = ("case", "weight", "time_us", "rounds", "memory_us", "compute_us",
 ACCEPTED = "('correct', 'unchecked')"
 MOST_ELITES = 32
 MOST_CARRIED_OVER = 16
+
+
+def _compiler(toolchain: str) -> list[str]:
+    """Without PyTorch's version and mode, in which a laptop often differs from the GPU's host."""
+    return [part for part in re.split("[,;] ", toolchain) if not part.startswith("torch")]
 
 
 def read_candidate(database: Database, id: str) -> Candidate:
@@ -160,13 +166,13 @@ class Shelf:
 
     def known(self, id: str) -> Entry:
         """With its result here, or else with one for the same problem and target from another machine."""
-        sql = f"""SELECT contest FROM results JOIN contests ON contests.id = contest
-            JOIN contests AS here ON here.id = ?
+        sql = f"""SELECT contest, verdict, contests.toolchain, here.toolchain
+            FROM results JOIN contests ON contests.id = contest JOIN contests AS here ON here.id = ?
             WHERE candidate = ? AND (contests.digest, contests.target) = (here.digest, here.target)
-                AND (verdict != 'compile_error' OR contests.toolchain = here.toolchain)
-            ORDER BY contest != here.id, verdict IN {ACCEPTED}, speedup IS NULL LIMIT 1"""
-        for (contest,) in self.database.query(sql, self.contest, id):
-            if entry := Shelf(self.database, contest, self.problem).entry(id):
+            ORDER BY contest != here.id, verdict IN {ACCEPTED}, speedup IS NULL"""
+        for contest, verdict, theirs, ours in self.database.query(sql, self.contest, id):
+            binding = verdict != Verdict.COMPILE_ERROR or _compiler(theirs) == _compiler(ours)
+            if binding and (entry := Shelf(self.database, contest, self.problem).entry(id)):
                 return entry
         return Entry(candidate=read_candidate(self.database, id), result=Result(verdict=Verdict.UNCHECKED))
 
