@@ -35,3 +35,14 @@ def test_the_search_for_races_reports_the_simulators_fault(evaluators):
     evaluator = evaluators(PATH.with_name("problem.py").read_text())
     source = read_kernel(PATH).replace("arrive_count=CONSUMERS", "arrive_count=3")
     assert evaluator.attempt(source, evaluator.look_for_races, lambda result: result.verdict) == "deadlock"
+
+
+@pytest.mark.parametrize(
+    ("line", "named"),
+    [('tlx.fence("gpu")', "tlx.fence with the scope"), ("tlx.async_store(a_ring, a_ring[0], 16)", "tlx.async_store")],
+)
+def test_what_the_plug_in_would_leave_out_does_not_compile(evaluators, line, named):
+    source = read_kernel(PATH).replace("loaded = 0", f"loaded = 0; {line}")
+    result = evaluators(PATH.with_name("problem.py").read_text()).check(source)
+    assert result.verdict == "compile_error"
+    assert f"would leave {named}" in result.reason

@@ -65,7 +65,7 @@ def test_hides_the_checked_shapes():
 def test_lists_only_operations_that_the_target_can_compile():
     hopper, blackwell = ("\n".join(tlx_operations(targets.find(name))) for name in ("sm_90", "sm_100"))
     assert "tlx.async_dot(A, B" in hopper
-    assert "remote_view" not in hopper
+    assert not [name for name in ("remote_view", "bulk", "async_store", "prefetch_tensor") if name in hopper]
     assert "tcgen05_commit" not in hopper
     assert "tcgen05_commit" in blackwell
     assert tlx_operations(targets.find("sm_80")) == []

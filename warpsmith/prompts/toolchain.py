@@ -9,7 +9,10 @@ from warpsmith.targets import Target
 
 MODULES = ("barrier", "mem_ops", "mma_ops", "utility")
 INTERNAL = ("_", "require_", "ensure_", "cuda_parse", "is_hip", "get_fp8", "clock64", "stoch_round")
-CLUSTERS = ("cluster_", "remote_", "async_remote_", "multicast", "two_ctas")  # the plug-in cannot compile these
+FORK_ONLY = (  # the plug-in has these too, but fails on them or drops them
+    *("cluster_", "remote_", "async_remote_", "multicast", "two_ctas", "bulk", "async_store"),
+    *("async_descriptor_prefetch", "allocate_tensor_descriptor", "reinterpret_tensor_descriptor"),
+)
 BLACKWELL = ("tcgen05", "tmem_", "subslice", "async_dot_scaled", "mBarriers", "two_ctas")
 
 
@@ -27,7 +30,7 @@ def tlx_operations(target: Target) -> list[str]:
         return []
     absent = (
         INTERNAL
-        + (() if "clusters" in target.extensions else CLUSTERS)
+        + (() if "clusters" in target.extensions else FORK_ONLY)
         + (() if target.capability >= (10, 0) else BLACKWELL)
     )
     found = []

@@ -1,11 +1,12 @@
 """Does once, before any fork, what every worker would otherwise spend its first seconds on."""
 
 import contextlib
+import functools
 import importlib
 import os
 import threading
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import triton
 import triton.language as tl
@@ -15,6 +16,15 @@ from warpsmith import targets
 from warpsmith.evaluators.worker import legacy
 from warpsmith.evaluators.worker.service import cache_folder
 
+# The plug-in prints an error for these, and then compiles the kernel without them. By its builder's name for each.
+DROPPED = {
+    "utlx_fence": "tlx.fence with the scope 'gpu' or 'sys'",
+    "utlx_async_store": "tlx.async_store",
+    "utlx_remote_shmem_store": "tlx.remote_shmem_store",
+    "utlx_async_remote_shmem_store": "tlx.async_remote_shmem_store",
+    "utlx_async_clc_try_cancel": "cluster launch control",
+}
+
 
 @triton.jit
 def primer(x_ptr):  # type: ignore[no-untyped-def]
@@ -22,8 +32,13 @@ def primer(x_ptr):  # type: ignore[no-untyped-def]
     tl.store(x_ptr + at, tl.sum(tl.exp(tl.load(x_ptr + at))))
 
 
+def _refuse(operation: str, *_: object) -> NoReturn:
+    raise NotImplementedError(f"triton-utlx would leave {operation} out of the binary; it needs fbtriton")
+
+
 def load_tlx_plugin() -> None:
     """Its import breaks Gluon: it strips the layouts from Gluon's types, and adds a stage that Gluon has no IR for."""
+    from triton._C.libtriton import ir
     from triton.backends.compiler import Language
     from triton.experimental.gluon.language import distributed_type
 
@@ -33,6 +48,8 @@ def load_tlx_plugin() -> None:
     triton.knobs.runtime.add_stages_inspection_hook = lambda *given: (
         None if any(part is Language.GLUON for part in given) else add_stages(*given)
     )
+    for name, operation in DROPPED.items():
+        setattr(ir.builder, name, functools.partial(_refuse, operation))
 
 
 def build_drivers_module() -> None:
