@@ -140,6 +140,17 @@ def test_a_loser_that_seems_to_win_a_case_is_due_for_one_audit(tmp_path):
     assert shelf.specialist([1]) is None
 
 
+def test_a_lead_that_drift_explains_is_due_for_another_audit(tmp_path):
+    _, shelf = open_shelf(tmp_path)
+    shelf.record(SEED, timed(2.0, 2.0, standing="confirmed"), crowned=True)
+    shelf.record(tuned(1), timed(1.95, 1.0, standing="confirmed"))
+    shelf.record(tuned(2), timed(1.0, 2.5, standing="confirmed"))
+    on_a_slower_host = Entry(candidate=SEED, result=timed(1.8, 1.9, standing="confirmed"))
+    assert shelf.crown(Entry(candidate=tuned(3), result=timed(1.82, 2.0, standing="confirmed")), on_a_slower_host)
+    assert [shelf.result(tuned(n).id).standing for n in (1, 2)] == ["screened", "confirmed"]
+    assert shelf.specialist([0, 1]).id == tuned(1).id
+
+
 def test_a_specialist_must_beat_the_other_specialists(tmp_path):
     _, shelf = open_shelf(tmp_path)
     shelf.record(SEED, timed(2.0, 2.0, standing="confirmed"), crowned=True)

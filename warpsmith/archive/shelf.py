@@ -89,9 +89,26 @@ class Shelf:
             if reigning != (deposed and deposed.id):
                 return False
             if deposed:
+                self._recall(challenger, deposed)
                 self.record(deposed.candidate, deposed.result)
             self.record(challenger.candidate, challenger.result, crowned=True)
         return True
+
+    def _recall(self, challenger: Entry, deposed: Entry) -> None:
+        """A lead on a case needs a new audit if the deposed champion's time there has drifted by as much."""
+        before = self.result(deposed.id)
+        assert before
+        cases = zip(challenger.result.measurements, deposed.result.measurements, before.measurements, strict=True)
+        bars = [
+            (new, new.model_copy(update={"time_us": new.time_us * was.time_us / now.time_us}))
+            for new, now, was in cases
+        ]
+        sql = """SELECT candidate FROM results
+            WHERE contest = ? AND verdict = 'correct' AND standing = 'confirmed' AND candidate != ?"""
+        for rival in self._entries(sql, self.contest, deposed.id):
+            pairs = zip(rival.result.measurements, bars, strict=False)
+            if any(own.beats(now) and not own.beats(then) for own, (now, then) in pairs):
+                self.record(rival.candidate, rival.result.model_copy(update={"standing": "screened"}))
 
     def _promote(self, candidate: Candidate, result: Result, crowned: bool) -> None:
         """Keeps the best of each structure and of each case. A case's score is only compared within the case."""
