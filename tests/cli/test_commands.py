@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -15,6 +16,8 @@ from samples import KERNEL, NO_GPU, PROBLEM, candidate, command, open_shelf, tim
 from warpsmith import cli
 from warpsmith.records import Result, Verdict
 from warpsmith.simulator import intercept
+
+KNOWN = sorted(path for path in Path(__file__).parents[3].glob("shared/verdicts/*/*.py") if path.stem != "problem")
 
 
 @pytest.fixture
@@ -191,14 +194,14 @@ def test_a_failed_write_leaves_the_old_files(home):
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT, signal.SIGHUP])
-def test_a_killed_run_loses_nothing_and_leaves_nothing(home, how):
+def test_a_killed_run_loses_nothing_and_leaves_nothing(run, home, how):
     seed = write_problem(home / "silu")
     seed.write_text(KERNEL + f"SPARE = 0  # tune: {', '.join(map(str, range(99)))}\n")
     (scratch := home / "scratch").mkdir()
 
     def ids():
-        done = command("leaderboard", "--no-shipped", "--json")
-        return set() if done.returncode else {row["id"] for row in json.loads(done.stdout)}
+        status, output, _ = run("leaderboard", "--no-shipped", "--json")
+        return set() if status else {row["id"] for row in json.loads(output)}
 
     words = [sys.executable, "-m", "warpsmith", "evolve", seed, "--minutes", "5"]
     with subprocess.Popen(words, stderr=subprocess.PIPE, env=os.environ | {"TMPDIR": str(scratch)}) as process:
@@ -213,8 +216,16 @@ def test_a_killed_run_loses_nothing_and_leaves_nothing(home, how):
     assert [left for left in alive if left.status() != psutil.STATUS_ZOMBIE] == []
     assert not list(scratch.iterdir())
     assert before <= (after := ids())
-    assert command("evolve", seed, "--candidates", 1).returncode == 0
+    assert run("evolve", seed, "--candidates", 1)[0] == 0
     assert after < ids()
+
+
+@pytest.mark.parametrize("kernel", KNOWN, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_a_kernel_gets_the_verdict_that_its_first_line_expects(run, kernel):
+    expected = kernel.read_text().splitlines()[0].removeprefix("# expect:").split()
+    status, output, _ = run("check", kernel, "--json", "--timeout", 2 if expected == ["timeout"] else 20)
+    assert json.loads(output)["verdict"] in expected
+    assert status == (expected != ["correct"])
 
 
 def test_a_fault_in_a_rows_later_blocks_shows_without_checks(run, home):

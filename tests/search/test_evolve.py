@@ -183,10 +183,10 @@ def test_warns_of_a_problem_that_tests_nothing(seed):
 @pytest.mark.skipif(not os.environ.get("SMALL_MODEL_URL"), reason="SMALL_MODEL_URL names no real server")
 def test_a_real_server(seed):
     url = os.environ["SMALL_MODEL_URL"]
-    run = warpsmith.evolve(seed, model=["smol"], base_url=url, reply_tokens=40, max_tokens=9000, candidates=3)
+    run = warpsmith.evolve(seed, model=["smol"], base_url=url, reply_tokens=4, max_tokens=9000, candidates=3)
     assert run.new_candidates == 3
     assert 0 < run.tokens == sum(said.input_tokens + said.output_tokens for said in exchanges()) <= 9000
-    assert all(said.reply and said.output_tokens <= 40 for said in exchanges())
+    assert all(said.reply and said.output_tokens <= 4 for said in exchanges())
 
 
 def test_a_seed_can_skip_its_autotuner(seed):
