@@ -20,7 +20,7 @@ CONVOLUTION = """
             self.conv, self.norm, self.drop = nn.Conv2d(4, channels, 3), nn.BatchNorm2d(channels), nn.Dropout(0.5)
         def forward(self, x):
             return self.drop(nn.functional.max_pool2d(self.norm(self.conv(x)).relu(), 2))
-    batch, channels, side = 64, 6, 128
+    batch, channels, side = 64, 32, 128
     def get_inputs():
         return [torch.rand(batch, 4, side, side)]
     def get_init_inputs():
@@ -94,7 +94,7 @@ def made(modeller, evaluators, write):
 def test_a_convolution_is_left_to_the_vendor_and_the_rest_is_fused(made):
     seed, declared, result = made(CONVOLUTION)
     assert declared["ALLOWED_OPS"] == ["convolution"]
-    assert declared["CASES"] == [{"batch": 64, "side": 128}]
+    assert declared["CASES"] == [{"batch": 64, "channels": 32, "side": 128}]
     assert "def run(x, conv_weight, conv_bias, norm_weight, norm_bias):" in seed
     assert 1 < len(result.resources) <= 4
     assert len(knobs.find(seed)) >= 2 * len(result.resources) - 1
@@ -176,12 +176,12 @@ def test_what_a_model_assigns_to_its_buffers_is_an_output(made, write):
 @pytest.mark.parametrize(
     ("forward", "x"),
     [
-        ("nn.functional.scaled_dot_product_attention(*[x.transpose(1, 2)] * 3).transpose(1, 2)", "2, n, 2, 8)"),
+        ("nn.functional.scaled_dot_product_attention(*[x.transpose(1, 2)] * 3).transpose(1, 2)", "2, n, 2, 16)"),
         ("(x * 2).T", "n, 48).T"),
     ],
 )
 def test_a_seed_passes_where_the_trace_has_other_layouts_than_the_model(made, forward, x):
-    made(f"n = 12\nModel = lambda x: {forward}\ndef get_inputs():\n    return [torch.randn({x}]")
+    made(f"n = 64\nModel = lambda x: {forward}\ndef get_inputs():\n    return [torch.randn({x}]")
 
 
 def test_a_strided_input_that_is_changed_in_place(made):
